@@ -1,0 +1,1 @@
+"""The shipped policies, known as builtin:<name>."""

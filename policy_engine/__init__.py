@@ -1,0 +1,1 @@
+"""Choose ONNX Runtime providers by policy, prove the choice by measurement, and remember it."""

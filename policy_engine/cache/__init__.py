@@ -1,0 +1,1 @@
+"""Decisions, compiled models and memos on disk."""

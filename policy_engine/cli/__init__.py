@@ -1,0 +1,1 @@
+"""The ort-policy command: one file a command, and no logic of its own."""

@@ -1,0 +1,1 @@
+"""Trials in child processes, the race between them, and the choice."""

@@ -1,0 +1,20 @@
+"""The public names for plugin authors."""
+
+from policy_engine.hookspecs import hookimpl
+from policy_engine.policy.declarations import Context, Fact, Flag, Option, Provider, Settings, Wheel
+from policy_engine.probing.probe import Host, ModelInfo, ModelProbe, Probe
+
+__all__ = [
+    "Context",
+    "Fact",
+    "Flag",
+    "Host",
+    "ModelInfo",
+    "ModelProbe",
+    "Option",
+    "Probe",
+    "Provider",
+    "Settings",
+    "Wheel",
+    "hookimpl",
+]

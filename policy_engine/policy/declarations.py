@@ -1,0 +1,102 @@
+"""What plugins declare and policies may name: facts, providers and their options."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+CPU = "cpu"
+
+Scalar = str | int | float | bool
+FactValue = Scalar | frozenset[str]  # a version is its text; a set's members are in lower case
+Facts = Mapping[str, FactValue]
+
+
+@dataclass(frozen=True)
+class Fact:
+    """Something that a policy can match."""
+
+    name: str
+    type: Literal["text", "int", "float", "bool", "version", "set"]
+    doc: str = ""
+    size: bool = False  # an int that counts bytes, which a policy writes with its unit
+    keyed: bool = True  # whether a change of it makes cached decisions stale
+
+
+@dataclass(frozen=True)
+class Option:
+    """A provider option. `path` names a file, folder or library; a `pointer` is always refused."""
+
+    type: Literal["text", "int", "float", "bool", "size", "json", "path", "pointer"]
+    doc: str = ""
+    choices: tuple[str, ...] = ()  # spelt as the provider wants them; a policy may use any letter case
+    lowers_precision: bool | tuple[str, ...] = False  # when true, or when one of these choices
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flag:
+    """A provider flag. Python cannot pass flags; they reach other runtimes through plans and exports."""
+
+    doc: str = ""
+    min_api_level: int = 0
+    lowers_precision: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Provider options, SessionOptions attributes and session config entries."""
+
+    options: Mapping[str, Scalar] = field(default_factory=dict)
+    session: Mapping[str, Scalar] = field(default_factory=dict)
+    config: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """Where a provider is about to run."""
+
+    facts: Facts
+    threads: int  # this process's share of the CPU
+    device: int  # which visible GPU
+    effort: str
+    options: Mapping[str, Scalar]  # what the candidate sets itself
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wheel:
+    """A pip package that brings a provider as an ORT plugin library. Its module has get_library_path()."""
+
+    distribution: str
+    module: str
+    min_ort: str = "0"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provider:
+    """An execution provider, mostly as data."""
+
+    name: str  # what policies call it
+    ort_name: str
+    install: str = ""  # how to get it, for messages
+    wheel: Wheel | None = None
+    options: Mapping[str, Option] = field(default_factory=dict)
+    flags: Mapping[str, Flag] = field(default_factory=dict)
+    booleans: tuple[str, str] = ("0", "1")  # its spelling of false and true
+    requires: Mapping[str, Any] | None = None  # the device that it needs, written as a policy's `match`
+    needs: str = ""  # the same in words: "an NVIDIA GPU"
+    on_cpu: bool = False  # it shares the CPU provider's hardware, so coverage limits do not apply
+    # Settings for whatever the candidate leaves unset.
+    defaults: Callable[[Context], Settings] | None = None
+    # What is worth tuning: each group holds alternatives, tried on top of the best so far.
+    variants: Callable[[Context], Sequence[Sequence[Settings]]] | None = None
+    # Turns declared options into ORT's, given whether the wheel provides it. Raises ValueError on an
+    # option that this form of the provider would ignore.
+    translate: Callable[[Mapping[str, Scalar], bool], Mapping[str, Scalar]] | None = None
+    # Picks among the wheel's OrtEpDevice objects, given the options and the GPU index.
+    pick_devices: Callable[[Sequence[Any], Mapping[str, Scalar], int], Sequence[Any]] | None = None
+
+
+class Vocabulary(NamedTuple):
+    """Everything that the installed plugins declare. `label.*` facts are text and need no declaration."""
+
+    facts: Mapping[str, Fact]
+    providers: Mapping[str, Provider]

@@ -1,0 +1,115 @@
+"""A plan: what a policy asks for on one device, as plain data.
+
+A start from the cache imports this module and not the loader, so it stays light.
+Durations are seconds, sizes are bytes and shares are fractions of 1.
+"""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from policy_engine.policy.declarations import Scalar
+
+
+class Accuracy(NamedTuple):
+    check: bool = True
+    atol: float = 1e-4
+    rtol: float = 1e-3
+    min_cosine: float | None = None  # replaces atol and rtol
+
+
+class Measure(NamedTuple):
+    enabled: bool = True
+    objective: str = "latency"
+    concurrency: int = 1
+    tolerance: float = 0.05
+    effort: str = "normal"
+    timeout: float = 120.0
+    budget: float = 300.0
+
+
+class Require(NamedTuple):
+    accuracy: Accuracy = Accuracy()
+    min_coverage: float = 0.25
+    max_partitions: int | None = None
+    max_latency: float | None = None
+    max_p95: float | None = None
+    max_memory: int | None = None
+    max_startup: float | None = None
+    min_speedup: float | None = None
+
+
+class Candidate(NamedTuple):
+    """A named way to run. Enumerated `session` values are lower-case words: `all`, `sequential`."""
+
+    name: str
+    provider: str
+    options: Mapping[str, Scalar] = MappingProxyType({})
+    flags: tuple[str, ...] = ()
+    session: Mapping[str, Scalar] = MappingProxyType({})
+    config: Mapping[str, str] = MappingProxyType({})  # spelt as ORT reads them: booleans are "0" and "1"
+    then: tuple["Candidate", ...] = ()  # flat, without the CPU; only their options and flags count
+    accuracy: Accuracy | None = None
+
+    @property
+    def chain(self) -> tuple["Candidate", ...]:
+        return (self, *self.then)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "provider": self.provider,
+            "options": dict(self.options),
+            "flags": list(self.flags),
+            "session": dict(self.session),
+            "config": dict(self.config),
+            "then": [follower.to_dict() for follower in self.then],
+            "accuracy": self.accuracy._asdict() if self.accuracy else None,
+        }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Candidate":
+        return cls(**data)._replace(
+            flags=tuple(data["flags"]),
+            then=tuple(map(cls.from_dict, data["then"])),
+            accuracy=Accuracy(**data["accuracy"]) if data["accuracy"] else None,
+        )
+
+
+class Exclusion(NamedTuple):
+    """A candidate that is ruled out without a trial."""
+
+    candidate: str
+    provider: str
+    status: str  # "denied" or "unavailable"
+    reason: str
+
+
+class Plan(NamedTuple):
+    rule: str | None  # None where no rule matches
+    candidates: tuple[Candidate, ...]  # left to try, in order of preference
+    excluded: tuple[Exclusion, ...] = ()
+    measure: Measure = Measure()
+    require: Require = Require()
+    on_failure: str = "fallback"
+    cpu_denied: str | None = None  # the reason, where a deny names the CPU
+
+    def work(self) -> dict[str, Any]:
+        """The part that measurements depend on. Renaming a rule or rewording a deny leaves it alone."""
+        return {
+            "candidates": [candidate.to_dict() for candidate in self.candidates],
+            "measure": self.measure._asdict(),
+            "require": self.require._asdict() | {"accuracy": self.require.accuracy._asdict()},
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._asdict() | self.work() | {"excluded": [entry._asdict() for entry in self.excluded]}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Plan":
+        return cls(**data)._replace(
+            candidates=tuple(map(Candidate.from_dict, data["candidates"])),
+            excluded=tuple(Exclusion(**entry) for entry in data["excluded"]),
+            measure=Measure(**data["measure"]),
+            require=Require(**data["require"])._replace(accuracy=Accuracy(**data["require"]["accuracy"])),
+        )

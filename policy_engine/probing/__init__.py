@@ -1,0 +1,1 @@
+"""Gathers facts about a device and a model."""
