@@ -1,0 +1,93 @@
+"""An engine's arguments, with environment variables standing in for those left out."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from policy_engine.errors import PolicyEngineError
+
+PathArgument = str | os.PathLike[str]
+_BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
+
+
+class Config(NamedTuple):
+    policy: str
+    cache_dirs: tuple[str, ...]
+    workers: int
+    device: int
+    labels: dict[str, str]  # as facts: label.<name>
+    cached_only: bool
+    force: str | None
+
+
+def read_config(
+    policy: PathArgument | None = None,
+    cache_dir: PathArgument | Sequence[PathArgument] | None = None,
+    workers: int | None = None,
+    device: int | None = None,
+    labels: Mapping[str, object] | None = None,
+    cached_only: bool | None = None,
+) -> Config:
+    return Config(
+        policy=os.fspath(policy) if policy is not None else _variable("") or "builtin:default",
+        cache_dirs=_cache_dirs(cache_dir),
+        workers=_count("workers", workers, least=1),
+        device=_count("device", device, least=0),
+        labels=_labels(labels),
+        cached_only=_cached_only() if cached_only is None else cached_only,
+        force=_variable("_FORCE") or None,
+    )
+
+
+def _variable(suffix: str) -> str:
+    return os.environ.get("ORT_POLICY" + suffix, "").strip()
+
+
+def _cache_dirs(given: PathArgument | Sequence[PathArgument] | None) -> tuple[str, ...]:
+    folders: Sequence[PathArgument]
+    if given is None:
+        folders = [folder for folder in _variable("_CACHE_DIR").split(os.pathsep) if folder] or _default_cache()
+    else:
+        folders = [given] if isinstance(given, str | os.PathLike) else given
+    return tuple(os.path.abspath(os.path.expanduser(folder)) for folder in folders)
+
+
+def _default_cache() -> list[str]:
+    import platformdirs
+
+    try:
+        folder = platformdirs.user_cache_dir("ort-policy", appauthor=False)
+    except RuntimeError:  # no home folder
+        return []
+    return [folder] if os.path.isabs(folder) else []
+
+
+def _count(name: str, given: int | None, least: int) -> int:
+    text = str(given) if given is not None else _variable(f"_{name.upper()}") or str(least)
+    if not text.isdecimal() or int(text) < least:
+        origin = name if given is not None else f"ORT_POLICY_{name.upper()}"
+        raise PolicyEngineError(f"{origin} must be a whole number of at least {least}, not {text!r}")
+    return int(text)
+
+
+def _cached_only() -> bool:
+    text = _variable("_CACHED_ONLY") or "0"
+    if text.lower() not in _BOOLEANS:
+        raise PolicyEngineError(f"ORT_POLICY_CACHED_ONLY must be 1 or 0, not {text!r}")
+    return _BOOLEANS[text.lower()]
+
+
+def _labels(given: Mapping[str, object] | None) -> dict[str, str]:
+    if given is None:
+        pairs = [entry.partition("=") for entry in _variable("_LABELS").split(",") if entry.strip()]
+        for name, equals, _ in pairs:
+            if not equals or not name.strip():
+                raise PolicyEngineError(
+                    f"ORT_POLICY_LABELS has an entry that is not name=value: {name + equals!r}",
+                    "write it as tier=edge,pool=gpu",
+                )
+        given = {name: value for name, _, value in pairs}
+    return {
+        "label." + name.strip().lower().removeprefix("label."): str(value).strip()
+        for name, value in given.items()
+    }

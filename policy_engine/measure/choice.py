@@ -1,0 +1,73 @@
+"""Holds trials to the policy's limits, and picks the winner. Pure."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from policy_engine.measure.trial import PASSED, Trial
+from policy_engine.policy.plan import Measure, Require
+
+_UNITS = {"throughput": "time per run", "cpu_time": "CPU time"}
+
+
+def coverage_fault(trial: Trial, require: Require) -> str | None:
+    coverage, partitions = trial.coverage, trial.partitions
+    if coverage == 0:
+        return "it took no node"
+    if coverage is not None and coverage < require.min_coverage:
+        return f"it took {coverage:.0%} of the nodes, under min_coverage {require.min_coverage:.0%}"
+    if partitions is not None and require.max_partitions is not None and partitions > require.max_partitions:
+        return f"it runs in {partitions} partitions, over max_partitions {require.max_partitions}"
+    return None
+
+
+def limit_fault(trial: Trial, require: Require) -> str | None:
+    """`latency_ms` and `p95_ms` are taken as those of one feed."""
+    times = (
+        ("latency", trial.latency_ms, require.max_latency),
+        ("p95", trial.p95_ms, require.max_p95),
+        ("startup", trial.startup_ms, require.max_startup),
+    )
+    for name, measured, limit in times:
+        if measured is not None and limit is not None and measured > limit * 1e3:
+            return f"{name} is {measured:.4g} ms, over max_{name} {limit * 1e3:g} ms"
+    memory, most = trial.memory_bytes, require.max_memory
+    if memory is not None and most is not None and memory > most:
+        return f"it needs {memory / 2**20:.0f} MiB, over max_memory {most / 2**20:.0f} MiB"
+    if trial.speedup is not None and require.min_speedup is not None and trial.speedup < require.min_speedup:
+        return f"its speedup is {trial.speedup:.2f}, under min_speedup {require.min_speedup:g}"
+    return None
+
+
+def choose(trials: Sequence[Trial], measure: Measure) -> tuple[Trial, ...]:
+    """Settle the statuses of the passing trials, which are in order of preference."""
+    costs = {each.candidate: each.cost for each in trials if each.status in PASSED and each.cost is not None}
+    if not costs:
+        return tuple(trials)
+    best = min(costs, key=costs.__getitem__)
+    within = [name for name, cost in costs.items() if cost <= costs[best] * (1 + measure.tolerance)]
+    winner = within[0]
+    what = _UNITS.get(measure.objective, measure.objective)
+    tolerance = f"{measure.tolerance * 100:g}%"
+
+    def verdict(name: str) -> tuple[str, str]:
+        if name not in within:
+            return "slower", f"{costs[name] / costs[best]:.2f} times the {what} of {best}"
+        if name != winner:
+            return "not_preferred", f"{winner} is within {tolerance} of the best, and earlier in prefer"
+        if len(costs) == 1:
+            return "chosen", "the only candidate that passed"
+        if name == best:
+            return "chosen", f"the lowest {what}"
+        return "chosen", f"within {tolerance} of {best}, and earlier in prefer"
+
+    settled = []
+    for trial in trials:
+        if trial.candidate in costs:
+            status, reason = verdict(trial.candidate)
+            trial = replace(trial, status=status, reason=reason)
+        settled.append(trial)
+    return tuple(settled)
+
+
+def winner_of(trials: Sequence[Trial]) -> Trial | None:
+    return next((trial for trial in trials if trial.status == "chosen"), None)

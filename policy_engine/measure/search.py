@@ -1,0 +1,147 @@
+"""Decides what to try, and in which order: every candidate untuned, then variants of those within reach."""
+
+import time
+from dataclasses import replace
+from typing import NamedTuple
+
+from policy_engine import log
+from policy_engine.measure.arena import TIE, Arena, Entry, Task
+from policy_engine.measure.child import TrialFault
+from policy_engine.measure.choice import choose
+from policy_engine.measure.trial import Trial
+from policy_engine.policy.declarations import Settings
+from policy_engine.policy.plan import Candidate
+from policy_engine.runtime.options import obstacle
+from policy_engine.runtime.settings import BASELINE, describe, layer
+
+# How far behind the best a candidate may be and still be worth tuning.
+_REACH = {"rapid": 1.1, "normal": 1.25, "exhaustive": 4.0}
+UNSETTLED = ("crashed", "timed_out", "skipped")
+
+
+class Outcome(NamedTuple):
+    trials: tuple[Trial, ...]
+    notes: tuple[str, ...]
+
+
+def search(task: Task) -> Outcome:
+    with Arena(task) as arena:
+        return _Search(arena).run()
+
+
+class _Search:
+    def __init__(self, arena: Arena) -> None:
+        self.arena = arena
+        self.task = arena.task
+        self.standing: dict[str, Trial] = {}
+        self.notes: list[str] = []
+
+    def run(self) -> Outcome:
+        candidates = self.task.plan.candidates
+        twin = next((each for each in candidates if self._is_baseline(each)), None)
+        self.task.progress("measuring the CPU baseline")
+        try:
+            baseline = self.arena.run_baseline(twin)
+        except TrialFault as fault:
+            return self._without_baseline(twin, fault)
+        if twin:
+            self.standing[twin.name] = baseline
+        for candidate in candidates:
+            if candidate is not twin:
+                self._record(self._try_untuned(candidate))
+        for candidate in sorted(candidates, key=lambda each: self.standing[each.name].cost or 0):
+            self._tune(candidate)
+        self._add_notes()
+        trials = choose([self.standing[each.name] for each in candidates], self.task.plan.measure)
+        return Outcome(trials, tuple(self.notes))
+
+    def _is_baseline(self, candidate: Candidate) -> bool:
+        return candidate._replace(name=BASELINE.name, accuracy=None) == BASELINE
+
+    def _without_baseline(self, twin: Candidate | None, fault: TrialFault) -> Outcome:
+        reason = self.arena.explain(fault)
+        trials = tuple(
+            _untried(each, fault.status, reason)
+            if each is twin
+            else _untried(each, "skipped", "the baseline gave no reference to compare with")
+            for each in self.task.plan.candidates
+        )
+        return Outcome(trials, (f"The CPU baseline did not finish: {reason}.",))
+
+    def _try_untuned(self, candidate: Candidate) -> Trial:
+        environment = self.task.environment
+        if reason := obstacle(candidate, environment.providers):
+            return _untried(candidate, "unavailable", reason)
+        if self._out_of_time():
+            return _untried(candidate, "skipped", "the budget ran out before its turn")
+        try:
+            settings = environment.untuned(candidate)
+        except Exception as error:
+            return _untried(candidate, "failed", f"its plugin raised {error!r}")
+        self.task.progress(f"trying {candidate.name}")
+        return self.arena.attempt(Entry(candidate, settings))
+
+    def _tune(self, candidate: Candidate) -> None:
+        if not self._is_worth_tuning(self.standing[candidate.name]):
+            return
+        try:
+            groups = self.task.environment.variants(candidate)
+        except Exception as error:
+            log.warn(f"provider {candidate.provider} could not list its variants: {error!r}")
+            return
+        changes = Settings()
+        for group in groups:
+            before = changes
+            for variant in group:
+                if self._out_of_time():
+                    return
+                if self._try_variant(candidate, layer(before, variant)):
+                    changes = layer(before, variant)
+
+    def _try_variant(self, candidate: Candidate, changes: Settings) -> bool:
+        held, label = self.standing[candidate.name], describe(changes)
+        if held.status not in ("chosen", "over_limit"):
+            return False
+        self.task.progress(f"trying {candidate.name} with {label}")
+        to_beat = held.cost * (1 - TIE) if held.status == "chosen" and held.cost else None
+        entry = Entry(candidate, layer(self.task.environment.untuned(candidate), changes))
+        trial = self.arena.attempt(entry, to_beat)
+        cost = trial.cost if trial.status == "chosen" else None
+        log.debug(f"{candidate.name} with {label}: {cost or trial.reason}")
+        better = cost is not None and (to_beat is None or cost < to_beat)
+        kept = replace(trial, variant=label) if better else held
+        self._record(replace(kept, variants={**held.variants, label: cost}))
+        return better
+
+    def _record(self, trial: Trial) -> None:
+        self.standing[trial.candidate] = trial
+        while self.arena.lost:
+            entry, fault = self.arena.lost.pop()
+            if entry.candidate.name in self.standing:
+                self.standing[entry.candidate.name] = _untried(entry.candidate, fault.status, fault.reason)
+
+    def _is_worth_tuning(self, trial: Trial) -> bool:
+        if trial.status not in ("chosen", "over_limit") or trial.cost is None:
+            return False
+        measure = self.task.plan.measure
+        passing = [each.cost for each in self.standing.values() if each.status == "chosen" and each.cost]
+        return not passing or trial.cost <= min(passing) * (1 + measure.tolerance) * _REACH[measure.effort]
+
+    def _out_of_time(self) -> bool:
+        return time.monotonic() >= self.task.deadline
+
+    def _add_notes(self) -> None:
+        random = sorted({name for reference in self.arena.references for name in reference.random})
+        if random:
+            self.notes.append(
+                f"The model's output is random ({', '.join(random)}), "
+                "so only its shape, type and finiteness were checked."
+            )
+        if self.arena.one_at_a_time:
+            self.notes.append("Memory was short, so candidates were timed one at a time, not side by side.")
+        if self._out_of_time():
+            self.notes.append("The budget ran out, so the best proven candidate won.")
+
+
+def _untried(candidate: Candidate, status: str, reason: str) -> Trial:
+    return Trial(candidate=candidate.name, provider=candidate.provider, status=status, reason=reason)

@@ -1,0 +1,76 @@
+"""The main loop of a trial process: pickled calls in, pickled replies out.
+
+Everything crosses by pipe, so feeds never touch a disk and a kill leaves no file behind.
+"""
+
+import importlib
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from typing import Any
+
+from policy_engine.errors import PolicyEngineError
+
+GREETING = b"ort-policy trial\n"
+_PR_SET_PDEATHSIG = 1
+
+
+def serve(parent: int) -> None:
+    _die_with(parent)
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # Whatever a provider prints or reads must stay out of the conversation.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    replies.write(GREETING)
+    replies.flush()
+    while True:
+        try:
+            job, arguments = pickle.load(requests)
+        except EOFError:
+            os._exit(0)
+        replies.write(pickle.dumps(_perform(job, arguments), pickle.HIGHEST_PROTOCOL))
+        replies.flush()
+        del arguments
+
+
+def _perform(job: str, arguments: tuple[Any, ...]) -> tuple[str, Any]:
+    """A job is `module:function` within this package, so a child imports only what it uses."""
+    module, function = job.split(":")
+    try:
+        return "ok", getattr(importlib.import_module(f"policy_engine.{module}"), function)(*arguments)
+    except PolicyEngineError as error:
+        from policy_engine.runtime.options import Unavailable
+
+        return "unavailable" if isinstance(error, Unavailable) else "failed", error
+    except Exception as error:
+        return "failed", str(error) or type(error).__name__
+
+
+def _die_with(parent: int) -> None:
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash is an expected result here
+    if sys.platform == "linux":
+        import ctypes
+
+        # The kernel delivers this even to a process that is stopped or stuck in native code.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    else:
+        threading.Thread(target=_watch, args=(os.getppid(),), daemon=True).start()
+    if sys.platform != "win32" and os.getpgid(0) == os.getpid() and os.getppid() != parent:
+        os._exit(1)  # the parent went before the watch was set
+
+
+def _watch(parent: int) -> None:
+    if sys.platform == "win32":
+        import _winapi
+
+        _winapi.WaitForSingleObject(_winapi.OpenProcess(_winapi.SYNCHRONIZE, False, parent), _winapi.INFINITE)
+    else:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+    os._exit(1)

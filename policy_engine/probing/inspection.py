@@ -1,0 +1,174 @@
+"""Reads a model's graph. It holds the whole file in memory, so the engine calls it in a child."""
+
+import importlib.util
+import os
+from collections import deque
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from policy_engine.errors import ModelError
+from policy_engine.probing.probe import ModelInfo, Tensor
+
+PROTOBUF_LIMIT = 2**31
+_NUMPY_NAMES = {"float": "float32", "double": "float64"}
+_DAMAGE_HELP = "check that the file was downloaded or copied whole, and is an ONNX model"
+
+
+def inspect_model(model: str | os.PathLike[str] | bytes, folder: str | None = None) -> ModelInfo:
+    """`folder` holds the external data of a model given as bytes."""
+    if not isinstance(model, bytes):
+        model = os.fspath(model)
+        folder = os.path.dirname(os.path.abspath(model))
+    proto = parse(model)
+    graph = proto.graph
+    tensors = list(_tensors(proto))
+    weights = {tensor.name for tensor in graph.initializer}
+    weights |= {sparse.values.name for sparse in graph.sparse_initializer}
+    inputs = [_describe(value) for value in graph.input]
+    outputs = tuple(_describe(value) for value in graph.output)
+    external = _external_files(tensors, folder)
+    dtypes = {_dtype(tensor.data_type) for tensor in tensors}
+    dtypes |= {value.dtype for value in (*inputs, *outputs)}
+    return ModelInfo(
+        size=(len(model) if isinstance(model, bytes) else os.path.getsize(model)) + sum(external.values()),
+        ops=tuple(sorted({node.op_type for node in all_nodes(proto)})),
+        dtypes=tuple(sorted(dtypes)),
+        inputs=tuple(value for value in inputs if value.name not in weights),
+        optional_inputs=tuple(value for value in inputs if value.name in weights),
+        outputs=outputs,
+        external_files=tuple(sorted(external)),
+    )
+
+
+def count_segments(model: str | bytes, by_name: Mapping[str, bool], by_op: Mapping[str, bool]) -> int:
+    """How often the worst dependency path enters a provider that takes nodes one by one.
+
+    The maps say whether a node went to the provider. ORT reports nodes after it has fused and renamed
+    some, so a node that neither map knows continues the segment before it.
+    """
+    reached: dict[str, tuple[int, bool]] = {}
+    worst = 1
+    for node in parse(model).graph.node:
+        before = [reached[name] for name in node.input if name in reached]
+        taken = by_name.get(node.name, by_op.get(node.op_type))
+        if taken is None:
+            if not before:
+                continue
+            state = max(before)
+        elif taken:
+            state = (max((count + (not inside) for count, inside in before), default=1), True)
+        else:
+            state = (max((count for count, _ in before), default=0), False)
+        reached.update(dict.fromkeys(node.output, state))
+        worst = max(worst, state[0])
+    return worst
+
+
+def parse(model: str | bytes) -> Any:
+    from google.protobuf.message import DecodeError
+
+    label = "the model" if isinstance(model, bytes) else model
+    content = model if isinstance(model, bytes) else _read(model)
+    if not content:
+        raise ModelError(f"{label} is empty", _DAMAGE_HELP)
+    if content.startswith(b"version https://git-lfs"):
+        raise ModelError(f"{label} is a Git LFS pointer, not a model", "fetch the real file with `git lfs pull`")
+    proto = _messages().ModelProto()
+    try:
+        proto.ParseFromString(content)
+    except DecodeError:
+        proto.Clear()
+    if not (proto.graph.output and proto.opset_import):
+        raise ModelError(f"{label} is not an ONNX model, or is truncated", _DAMAGE_HELP)
+    return proto
+
+
+def all_nodes(proto: Any) -> Iterator[Any]:
+    pending = deque([proto.graph, *proto.functions])
+    while pending:
+        for node in pending.popleft().node:
+            yield node
+            pending.extend(_subgraphs(node))
+
+
+@cache
+def _messages() -> Any:
+    """onnx's protobuf classes alone: importing the package takes seven times as long as importing ORT."""
+    package = importlib.util.find_spec("onnx")
+    assert package is not None and package.origin is not None
+    path = os.path.join(os.path.dirname(package.origin), "onnx_ml_pb2.py")
+    spec = importlib.util.spec_from_file_location("onnx_ml_pb2", path)
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _read(path: str) -> bytes:
+    try:
+        if os.path.getsize(path) >= PROTOBUF_LIMIT:
+            raise ModelError(f"{path} is over ONNX's limit of 2 GiB", "save its weights as external data")
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError as error:
+        raise ModelError(f"cannot read the model {path}: {error.strerror}") from error
+
+
+def _subgraphs(node: Any) -> Iterator[Any]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def _tensors(proto: Any) -> Iterator[Any]:
+    graphs = [proto.graph]
+    for node in all_nodes(proto):
+        graphs.extend(_subgraphs(node))
+        for attribute in node.attribute:
+            if attribute.HasField("t"):
+                yield attribute.t
+            yield from attribute.tensors
+    for graph in graphs:
+        yield from graph.initializer
+        for sparse in graph.sparse_initializer:
+            yield from (sparse.values, sparse.indices)
+
+
+def _external_files(tensors: list[Any], folder: str | None) -> dict[str, int]:
+    needed: dict[str, int] = {}
+    for tensor in tensors:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        if tensor.data_location == tensor.EXTERNAL and "location" in entries:
+            end = sum(int(text) for key in ("offset", "length") if (text := entries.get(key, "")).isdecimal())
+            needed[entries["location"]] = max(end, needed.get(entries["location"], 0))
+    if needed and folder is None:
+        raise ModelError("the model has external data, which bytes cannot locate", "pass the model's path")
+    sizes = {}
+    for name, end in needed.items():
+        path = os.path.join(folder or "", name)
+        if not os.path.isfile(path):
+            raise ModelError(f"the model's external data {path} is missing", "keep it beside the model")
+        sizes[name] = os.path.getsize(path)
+        if sizes[name] < end:
+            raise ModelError(f"the model's external data {path} is truncated: {sizes[name]} of {end} bytes")
+    return sizes
+
+
+def _dtype(code: int) -> str:
+    known = _messages().TensorProto.DataType.DESCRIPTOR.values_by_number.get(code)
+    name = known.name.lower() if known else f"type{code}"
+    return _NUMPY_NAMES.get(name, name)
+
+
+def _describe(value: Any) -> Tensor:
+    kind = value.type.WhichOneof("value") or "unknown"
+    if kind != "tensor_type":
+        return Tensor(value.name, kind.removesuffix("_type"), None)
+    tensor = value.type.tensor_type
+    sizes = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in tensor.shape.dim
+    )
+    return Tensor(value.name, _dtype(tensor.elem_type), sizes if tensor.HasField("shape") else None)

@@ -1,0 +1,152 @@
+"""Turns a candidate into SessionOptions, or into a `providers=` list."""
+
+import importlib
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from policy_engine.errors import ModelError, PolicyEngineError
+from policy_engine.policy.declarations import CPU, Provider, Scalar
+from policy_engine.policy.matching import version_tuple
+from policy_engine.policy.plan import Candidate
+from policy_engine.probing.installed import distributions
+from policy_engine.runtime.ort import import_ort
+
+CPU_ORT_NAME = "CPUExecutionProvider"
+_ENUMS = {
+    "graph_optimization_level": (
+        "GraphOptimizationLevel",
+        {
+            "disable": "ORT_DISABLE_ALL",
+            "basic": "ORT_ENABLE_BASIC",
+            "extended": "ORT_ENABLE_EXTENDED",
+            "layout": "ORT_ENABLE_LAYOUT",
+            "all": "ORT_ENABLE_ALL",
+        },
+    ),
+    "execution_mode": ("ExecutionMode", {"sequential": "ORT_SEQUENTIAL", "parallel": "ORT_PARALLEL"}),
+    "execution_order": ("ExecutionOrder", {}),
+}
+_registration = threading.Lock()
+_registered: set[str] = set()
+
+
+class Unavailable(PolicyEngineError):
+    """A provider cannot be attached here."""
+
+
+class Launch(NamedTuple):
+    """Everything about a session except its model. It crosses to trial processes as it is."""
+
+    candidate: Candidate  # with all its settings
+    device: int = 0
+    custom_ops: tuple[str, ...] = ()
+
+
+def session_options(launch: Launch, providers: Mapping[str, Provider]) -> Any:
+    ort = import_ort()
+    options = ort.SessionOptions()
+    for name, value in launch.candidate.session.items():
+        if name in _ENUMS:
+            enum, members = _ENUMS[name]
+            value = getattr(getattr(ort, enum), members.get(str(value), str(value).upper()))
+        setattr(options, name, value)
+    # Before the providers, some of which read the config as they are added.
+    for key, text in launch.candidate.config.items():
+        options.add_session_config_entry(key, text)
+    for library in launch.custom_ops:
+        try:
+            options.register_custom_ops_library(library)
+        except Exception as error:
+            raise ModelError(f"cannot load the operator library {library}: {error}") from error
+    for link in accelerated(launch.candidate):
+        _attach(options, providers[link.provider], link, launch.device)
+    return options
+
+
+def providers_argument(launch: Launch, providers: Mapping[str, Provider]) -> list[Any]:
+    entries: list[Any] = []
+    for link in accelerated(launch.candidate):
+        provider = providers[link.provider]
+        if uses_wheel(provider):
+            raise PolicyEngineError(
+                f"{provider.name} is an ORT plugin, and `providers=` would silently run on the CPU instead",
+                "pass decision.session_options() and no providers, or call decision.create_session()",
+            )
+        spelt = _spell(provider, link.options, False)
+        entries.append((provider.ort_name, spelt) if spelt else provider.ort_name)
+    return [*entries, CPU_ORT_NAME]
+
+
+def accelerated(candidate: Candidate) -> list[Candidate]:
+    return [link for link in candidate.chain if link.provider != CPU]
+
+
+def uses_wheel(provider: Provider) -> bool:
+    return provider.wheel is not None and provider.wheel.distribution in distributions()
+
+
+def obstacle(candidate: Candidate, providers: Mapping[str, Provider]) -> str | None:
+    """Why Python cannot run the candidate, as far as that shows without loading a library."""
+    version = import_ort().__version__
+    for link in accelerated(candidate):
+        provider = providers[link.provider]
+        if link.flags:
+            return (
+                f"Python cannot pass {provider.name} flags ({', '.join(link.flags)}), "
+                "and the candidate never runs without them"
+            )
+        wheel = provider.wheel if uses_wheel(provider) else None
+        if wheel and version_tuple(version) < version_tuple(wheel.min_ort):
+            return f"{wheel.distribution} needs ONNX Runtime {wheel.min_ort} or later, and this is {version}"
+        try:
+            _spell(provider, link.options, wheel is not None)
+        except Unavailable as error:
+            return error.message
+    return None
+
+
+def _attach(options: Any, provider: Provider, link: Candidate, device: int) -> None:
+    from_wheel = uses_wheel(provider)
+    spelt = _spell(provider, link.options, from_wheel)
+    try:
+        if from_wheel:
+            options.add_provider_for_devices(_plugin_devices(provider, link.options, device), spelt)
+        else:
+            options.add_provider(provider.ort_name, spelt)
+    except Unavailable:
+        raise
+    except Exception as error:
+        raise Unavailable(f"{provider.name} does not load: {error}") from error
+
+
+def _spell(provider: Provider, options: Mapping[str, Scalar], from_wheel: bool) -> dict[str, str]:
+    try:
+        translated = provider.translate(options, from_wheel) if provider.translate else options
+    except Exception as error:
+        raise Unavailable(f"{provider.name}: {error}") from error
+    return {
+        key: provider.booleans[value] if isinstance(value, bool) else str(value)
+        for key, value in translated.items()
+    }
+
+
+def _plugin_devices(provider: Provider, options: Mapping[str, Scalar], device: int) -> Sequence[Any]:
+    assert provider.wheel is not None
+    ort = import_ort()
+
+    def offered() -> list[Any]:
+        return [each for each in ort.get_ep_devices() if each.ep_name == provider.ort_name]
+
+    with _registration:
+        # The application may have registered the library itself.
+        if provider.ort_name not in _registered and not offered():
+            library = importlib.import_module(provider.wheel.module).get_library_path()
+            ort.register_execution_provider_library(provider.ort_name, library)
+            _registered.add(provider.ort_name)
+    devices = offered()
+    picked = provider.pick_devices(devices, options, device) if provider.pick_devices else devices[:1]
+    if not picked:
+        needs = f": it needs {provider.needs}" if provider.needs else ""
+        raise Unavailable(f"{provider.wheel.distribution} offers no such device here{needs}")
+    return list(picked)
