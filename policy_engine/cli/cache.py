@@ -1,0 +1,65 @@
+"""ort-policy cache"""
+
+import os
+import time
+
+import click
+
+from policy_engine.cache import upkeep
+from policy_engine.cache.store import Store
+from policy_engine.cli.display import Screen, format_size, new_table, plain
+from policy_engine.cli.messages import print_json
+from policy_engine.cli.options import cache_dir_option, json_option, parse_size
+from policy_engine.config import read_config
+
+
+@click.group()
+def cache() -> None:
+    """List, prune or clear the cached decisions."""
+
+
+@cache.command("list")
+@cache_dir_option
+@json_option
+def list_entries(cache_dirs: list[str] | None, as_json: bool) -> None:
+    """Show the cached decisions."""
+    entries = upkeep.list_entries(_store(cache_dirs))
+    if as_json:
+        print_json([entry._asdict() | {"folder": os.fspath(entry.folder)} for entry in entries])
+    elif not entries:
+        click.echo("The cache is empty.")
+    else:
+        table = new_table("model", "candidate", "measured", "last used", "size", right=("size",))
+        for entry in entries:
+            candidate = entry.candidate + (" (provisional)" if entry.provisional else "")
+            cells = (entry.model, candidate, _date(entry.created), _date(entry.used), format_size(entry.size))
+            table.add_row(*map(plain, cells))
+        Screen().print(table)
+
+
+@cache.command()
+@cache_dir_option
+@click.option("--max-size", metavar="SIZE", callback=parse_size, help="Shrink it to a size such as 2GiB.")
+def prune(cache_dirs: list[str] | None, max_size: int | None) -> None:
+    """Remove what is no longer useful."""
+    _report(upkeep.prune(_store(cache_dirs), max_size))
+
+
+@cache.command()
+@cache_dir_option
+def clear(cache_dirs: list[str] | None) -> None:
+    """Remove everything."""
+    _report(upkeep.clear(_store(cache_dirs)))
+
+
+def _store(cache_dirs: list[str] | None) -> Store:
+    return Store(read_config(cache_dir=cache_dirs).cache_dirs)
+
+
+def _date(epoch_seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(epoch_seconds))
+
+
+def _report(freed: upkeep.Freed) -> None:
+    noun = "entry" if freed.entries == 1 else "entries"
+    click.echo(f"Removed {freed.entries} {noun} and freed {format_size(freed.size)}.")

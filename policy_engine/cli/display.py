@@ -1,0 +1,50 @@
+"""Tables and progress. Text reaches rich only through `plain`, so it is never read as markup."""
+
+import errno
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import click
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from policy_engine.cli.messages import printable
+
+
+class Screen(Console):
+    def __init__(self, stderr: bool = False) -> None:
+        super().__init__(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+    def on_broken_pipe(self) -> None:
+        """Leave it to the one error handler; rich would exit with 1, which means that problems were found."""
+        raise BrokenPipeError(errno.EPIPE, "the reader has gone")
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(printable(text), style=style)
+
+
+def new_table(*headings: str, right: tuple[str, ...] = (), header: bool = True) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim", show_header=header)
+    for heading in headings:
+        table.add_column(heading, justify="right" if heading in right else "left", overflow="fold")
+    return table
+
+
+def format_size(size: int) -> str:
+    for unit, factor in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if size >= factor:
+            return f"{size / factor:.1f} {unit}"
+    return f"{size} B"
+
+
+@contextmanager
+def progress_on_stderr() -> Iterator[Callable[[str], None]]:
+    """A spinner on a terminal, and plain lines in a log."""
+    screen = Screen(stderr=True)
+    if screen.is_interactive:
+        with screen.status(plain("starting")) as spinner:
+            yield lambda step: spinner.update(plain(step))
+    else:
+        yield lambda step: click.echo(printable(step), err=True)

@@ -1,0 +1,76 @@
+"""The entry point: finds the command, and turns whatever goes wrong into a message and an exit status."""
+
+import importlib
+import os
+import sys
+import warnings
+from typing import Any, NoReturn
+
+import click
+
+from policy_engine.cli.messages import print_error, print_warning, printable
+from policy_engine.errors import FleetError, NoCandidateError, PolicyEngineError
+from policy_engine.version import VERSION
+
+COMMANDS = ("tune", "explain", "facts", "cache")  # each is a module that holds a command of the same name
+
+PROBLEM_FOUND = 1
+COULD_NOT_RUN = 2
+INTERRUPTED = 130  # these two are what a shell reports for SIGINT and SIGPIPE
+PIPE_CLOSED = 141
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"policy_engine.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+            sys.stdout.flush()
+        except BrokenPipeError:  # caught here, before click makes it a status of 1
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit
+            ctx.exit(PIPE_CLOSED)
+
+    def main(self, *args: Any, **kwargs: Any) -> NoReturn:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print_warning(str(message))
+            try:
+                status = super().main(*args, **kwargs | {"standalone_mode": False})
+            except (Exception, KeyboardInterrupt) as error:
+                status = _report(error)
+        sys.exit(status or 0)
+
+
+def _report(error: BaseException) -> int:
+    if isinstance(error, click.Abort | KeyboardInterrupt):
+        click.echo("interrupted", err=True)
+        return INTERRUPTED
+    if isinstance(error, click.exceptions.NoArgsIsHelpError):
+        error.show()
+    elif isinstance(error, click.ClickException):
+        context = getattr(error, "ctx", None)
+        usage = f"see `{context.command_path} --help`" if context else None
+        print_error(PolicyEngineError(error.format_message(), usage))
+    elif isinstance(error, PolicyEngineError):
+        print_error(error)
+    elif isinstance(error, OSError):
+        print_error(PolicyEngineError(str(error)))
+    elif os.environ.get("ORT_POLICY_TRACEBACK"):
+        raise error
+    else:
+        summary = printable(f"unexpected {type(error).__name__}: {error}")
+        print_error(PolicyEngineError(summary, "this is a bug; ORT_POLICY_TRACEBACK=1 shows where it is"))
+    return PROBLEM_FOUND if isinstance(error, NoCandidateError | FleetError) else COULD_NOT_RUN
+
+
+@click.group("ort-policy", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, prog_name="ort-policy", message="%(prog)s %(version)s")
+def main() -> None:
+    """Choose ONNX Runtime providers by policy, prove the choice by measurement, and remember it."""
