@@ -6,7 +6,8 @@ import sys
 from typing import Any
 
 from policy_engine.plugin import Fact, Host, Probe, hookimpl
-from policy_engine_plugins.host_linux import read_linux
+
+from .host_linux import read_linux
 
 FACTS = (
     Fact("os.name", "text", "linux, android, macos or windows"),
@@ -31,7 +32,7 @@ def ort_policy_probes() -> list[Probe]:
 
 def read_host(host: Host) -> dict[str, Any]:
     if host.local and sys.platform in ("darwin", "win32"):
-        from policy_engine_plugins.host_desktop import read_desktop
+        from .host_desktop import read_desktop
 
         facts = read_desktop(host)
     else:

@@ -26,9 +26,10 @@ WINDOWS_FEATURES = {19: "asimd", 38: "sse4_2", 39: "avx", 40: "avx2", 41: "avx51
 
 
 def read_desktop(host: Host) -> dict[str, Any]:
-    return {"cpu.arch": platform.machine(), "cpu.count": os.cpu_count()} | (
-        _read_windows() if sys.platform == "win32" else read_macos(host)
-    )
+    common: dict[str, Any] = {"cpu.arch": platform.machine(), "cpu.count": os.cpu_count()}
+    if sys.platform == "win32":
+        return common | _read_windows()
+    return common | read_macos(host)
 
 
 def read_macos(host: Host) -> dict[str, Any]:

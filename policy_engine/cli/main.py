@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import click
 
-from policy_engine.cli.messages import print_error, print_warning, printable
+from policy_engine.cli.messages import print_error, print_warning
 from policy_engine.errors import FleetError, NoCandidateError, PolicyEngineError
 from policy_engine.version import VERSION
 
@@ -39,10 +39,12 @@ class Commands(click.Group):
             ctx.exit(PIPE_CLOSED)
 
     def main(self, *args: Any, **kwargs: Any) -> NoReturn:
+        kwargs["standalone_mode"] = False  # so that click hands its errors over
+        status: int | None
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print_warning(str(message))
             try:
-                status = super().main(*args, **kwargs | {"standalone_mode": False})
+                status = super().main(*args, **kwargs)
             except (Exception, KeyboardInterrupt) as error:
                 status = _report(error)
         sys.exit(status or 0)
@@ -65,7 +67,7 @@ def _report(error: BaseException) -> int:
     elif os.environ.get("ORT_POLICY_TRACEBACK"):
         raise error
     else:
-        summary = printable(f"unexpected {type(error).__name__}: {error}")
+        summary = f"unexpected {type(error).__name__}: {error}"
         print_error(PolicyEngineError(summary, "this is a bug; ORT_POLICY_TRACEBACK=1 shows where it is"))
     return PROBLEM_FOUND if isinstance(error, NoCandidateError | FleetError) else COULD_NOT_RUN
 
