@@ -1,0 +1,33 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+BIN := .venv/bin
+STAMP := .venv/.installed
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test test-external test-all lint setup
+
+demo: $(STAMP)
+	$(BIN)/python examples/demo.py
+
+test: $(STAMP)
+	$(BIN)/python -m pytest -m "not external"
+
+test-external: $(STAMP)
+	$(BIN)/python -m pytest -m external
+
+test-all: $(STAMP)
+	$(BIN)/python -m pytest
+
+lint: $(STAMP)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+setup: $(STAMP)
+
+$(STAMP): pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[cpu,dev]"
+	$(BIN)/pip install --quiet --disable-pip-version-check --only-binary :all: --editable ".[openvino]" \
+		|| echo "OpenVINO could not be installed on this platform; carrying on with the CPU provider."
+	touch $@

@@ -1,0 +1,60 @@
+"""The installed package works with no checkout beside it."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.external
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def run(*command, cwd):
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture
+def source(tmp_path):
+    """The working tree without its ignored files, where a stale build could hide a packaging mistake."""
+    copy = tmp_path / "source"
+    for name in run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split(
+        "\0"
+    ):
+        if (ROOT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name)
+    return copy
+
+
+def built_wheel(source):
+    run(sys.executable, "-m", "build", cwd=source)  # by way of the sdist, which checks that too
+    return next((source / "dist").glob("*.whl")).as_uri()
+
+
+def git_url(source):
+    run("git", "init", cwd=source)
+    run("git", "add", ".", cwd=source)
+    run(
+        "git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "test", cwd=source
+    )
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("publish", [built_wheel, git_url])
+def test_an_install_tunes_a_model(publish, source, conv_model, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    programs = tmp_path / "venv" / "bin"
+    run(sys.executable, "-m", "venv", programs.parent, cwd=tmp_path)
+    run(programs / "pip", "install", "--no-compile", f"ort-policy[cpu] @ {publish(source)}", cwd=tmp_path)
+    shutil.rmtree(source)
+
+    tune = [programs / "ort-policy", "tune", conv_model, "--shape", "x=1,3,32,32", "--json"]
+    decisions = [json.loads(run(*tune, cwd=tmp_path)) for _ in range(2)]
+
+    assert [(d["provider"], d["source"]) for d in decisions] == [("cpu", "measured"), ("cpu", "cache")]
