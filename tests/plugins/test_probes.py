@@ -98,6 +98,13 @@ print(before == read_ort(LocalHost()), before["ort.providers"] >= {"cpu", "openv
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True True\n"
 
 
+def test_a_library_that_the_application_registered_is_not_built_in(monkeypatch):
+    listed = ["CPUExecutionProvider", "OpenVINOExecutionProvider"]
+    monkeypatch.setattr(ort.import_ort(), "get_available_providers", lambda: listed)
+    monkeypatch.setattr(ort, "distributions", dict)
+    assert ort.read_ort(LocalHost())["ort.providers"] == {"cpu"}
+
+
 @pytest.mark.parametrize(
     ("op", "shape", "quantized", "dynamic"),
     [
