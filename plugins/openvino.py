@@ -12,7 +12,9 @@ from policy_engine.plugin import Context, Option, Provider, Settings, Wheel, hoo
 from policy_engine.policy.declarations import Scalar
 
 OPTIONS = {
-    "device_type": Option("text", "CPU (the default), GPU, GPU.n or NPU; built in, also AUTO:, HETERO:, MULTI:"),
+    "device_type": Option(
+        "text", "CPU (the default), GPU, GPU.n or NPU; built in, also AUTO:, HETERO:, MULTI:"
+    ),
     "precision": Option(
         "text", "FP32 by default on the CPU", ("FP32", "FP16", "BF16", "ACCURACY"), ("FP16", "BF16")
     ),
@@ -107,7 +109,9 @@ def ort_policy_providers() -> list[Provider]:
             name="openvino",
             ort_name="OpenVINOExecutionProvider",
             install="pip install onnxruntime-ep-openvino",
-            wheel=Wheel(distribution="onnxruntime-ep-openvino", module="onnxruntime_ep_openvino", min_ort="1.23"),
+            wheel=Wheel(
+                distribution="onnxruntime-ep-openvino", module="onnxruntime_ep_openvino", min_ort="1.23"
+            ),
             needs="Intel hardware (on other x86-64 CPUs, use the onnxruntime-openvino build instead)",
             options=OPTIONS,
             booleans=("false", "true"),

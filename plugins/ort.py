@@ -7,7 +7,7 @@ from policy_engine.errors import PolicyEngineError
 from policy_engine.plugin import Fact, Host, Probe, Provider, hookimpl
 from policy_engine.probing.installed import distributions, normalise
 from policy_engine.probing.registry import load_registry
-from policy_engine.runtime.ort import import_ort
+from policy_engine.runtime.ort import built_in_providers, import_ort
 
 FACTS = (
     Fact("ort.version", "version", "ONNX Runtime's version"),
@@ -29,7 +29,7 @@ def read_ort(host: Host) -> dict[str, object]:
     except PolicyEngineError:
         return {}
     # Registering a plugin library would run its code here, outside a trial, so an installed wheel is enough.
-    built_in, installed = _built_in(ort.get_available_providers()), distributions()
+    built_in, installed = built_in_providers(), distributions()
     providers = load_registry().vocabulary.providers.values()
     release = re.match(r"\d+(\.\d+)*", ort.__version__)
     return {
@@ -41,11 +41,6 @@ def read_ort(host: Host) -> dict[str, object]:
             if provider.ort_name in built_in or _has_wheel(provider, installed)
         },
     }
-
-
-def _built_in(available: list[str]) -> list[str]:
-    """ORT's own providers end with the CPU. It appends those that this process has registered."""
-    return available[: available.index("CPUExecutionProvider") + 1]
 
 
 def _has_wheel(provider: Provider, installed: Collection[str]) -> bool:

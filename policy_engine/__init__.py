@@ -1,1 +1,47 @@
 """Choose ONNX Runtime providers by policy, prove the choice by measurement, and remember it."""
+
+from typing import TYPE_CHECKING, Any
+
+from policy_engine.errors import (
+    FleetError,
+    ModelError,
+    NoCandidateError,
+    PolicyEngineError,
+    PolicyEngineWarning,
+    PolicyError,
+)
+from policy_engine.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from policy_engine.decision import Decision
+    from policy_engine.engine import Engine, create_session
+    from policy_engine.measure.trial import Trial
+
+__all__ = [
+    "Decision",
+    "Engine",
+    "FleetError",
+    "ModelError",
+    "NoCandidateError",
+    "PolicyEngineError",
+    "PolicyEngineWarning",
+    "PolicyError",
+    "Trial",
+    "__version__",
+    "create_session",
+]
+
+# Loaded on first use: trial processes and the commands that read no model have no need of the engine.
+_HOMES = {"Decision": "decision", "Engine": "engine", "Trial": "measure.trial", "create_session": "engine"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import importlib
+
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

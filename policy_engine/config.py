@@ -7,7 +7,9 @@ from typing import NamedTuple
 from policy_engine.errors import PolicyEngineError
 
 PathArgument = str | os.PathLike[str]
-_BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
+_BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
+    ("0", "false", "no", "off"), False
+)
 
 
 class Config(NamedTuple):
@@ -46,7 +48,9 @@ def _variable(suffix: str) -> str:
 def _cache_dirs(given: PathArgument | Sequence[PathArgument] | None) -> tuple[str, ...]:
     folders: Sequence[PathArgument]
     if given is None:
-        folders = [folder for folder in _variable("_CACHE_DIR").split(os.pathsep) if folder] or _default_cache()
+        folders = [
+            folder for folder in _variable("_CACHE_DIR").split(os.pathsep) if folder
+        ] or _default_cache()
     else:
         folders = [given] if isinstance(given, str | os.PathLike) else given
     return tuple(os.path.abspath(os.path.expanduser(folder)) for folder in folders)

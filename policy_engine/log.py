@@ -42,9 +42,8 @@ def _log(level: str, message: str) -> None:
 def _enabled_by_name() -> bool:
     # loguru enables everything by default and has no public way to ask whether a package was named.
     # Calling disable() this late would undo the application's enable().
-    core = _logger()._core
-    named = any(on and prefix.startswith(PACKAGE + ".") for prefix, on in core.activation_list)
-    return named
+    activations = getattr(getattr(_logger(), "_core", None), "activation_list", ())
+    return any(on and prefix.startswith(PACKAGE + ".") for prefix, on in activations)
 
 
 @cache

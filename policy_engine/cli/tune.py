@@ -88,6 +88,8 @@ def tune(
     )
     with progress_on_stderr() as progress:
         decision = engine._decide(request, refresh=refresh, progress=progress, strict_inputs=True)
+    if decision.source in ("forced", "rules"):  # no trial has shown that it opens
+        decision = decision.create_session().decision
     if as_json:
         print_json(decision.to_dict())
     else:

@@ -30,7 +30,9 @@ def build_reference(runs: Sequence[Outputs], expected: Outputs | None) -> Refere
     for name in first.keys() - expected.keys():
         if any(differs(first[name], run[name]) for run in runs[1:]):
             shapes = [getattr(run[name], "shape", ()) for run in runs]
-            random[name] = tuple(axis[0] if len(set(axis)) == 1 else None for axis in zip(*shapes, strict=False))
+            random[name] = tuple(
+                axis[0] if len(set(axis)) == 1 else None for axis in zip(*shapes, strict=False)
+            )
     return Reference({**first, **expected}, random)
 
 
@@ -88,7 +90,8 @@ def _compare_array(wanted: Any, got: Any, bound: Accuracy) -> Agreement:
         return Agreement(f"differs in {wrong} of {wanted.size} values" if wrong else None, 0.0)
     finite = np.isfinite(wanted)
     if not (
-        np.array_equal(finite, np.isfinite(got)) and np.array_equal(wanted[~finite], got[~finite], equal_nan=True)
+        np.array_equal(finite, np.isfinite(got))
+        and np.array_equal(wanted[~finite], got[~finite], equal_nan=True)
     ):
         return Agreement("has NaN or infinity in other places than the reference", 0.0)
     wanted, got = wanted[finite].astype(np.float64), got[finite].astype(np.float64)
@@ -101,7 +104,9 @@ def _compare_array(wanted: Any, got: Any, bound: Accuracy) -> Agreement:
         return Agreement(f"has cosine {cosine:.6g}, under {bound.min_cosine:g}" if low else None, error)
     # atol is capped so that an output of tiny values cannot be answered with zeros.
     allowed = min(bound.atol, peak / 10) + bound.rtol * peak if peak else bound.atol
-    return Agreement(f"differs by {error:.2g}, where {allowed:.2g} is allowed" if error > allowed else None, error)
+    return Agreement(
+        f"differs by {error:.2g}, where {allowed:.2g} is allowed" if error > allowed else None, error
+    )
 
 
 def _compare_form(wanted: Any, got: Any, sizes: Sequence[int | None]) -> str | None:
@@ -117,6 +122,8 @@ def _all_finite(value: Any) -> bool:
 def _shape_or_type_fault(wanted: Any, got: Any, sizes: Sequence[int | None]) -> str | None:
     if got.dtype != wanted.dtype:
         return f"is {got.dtype}, not {wanted.dtype}"
-    if got.ndim != len(sizes) or any(want not in (None, size) for want, size in zip(sizes, got.shape, strict=True)):
+    if got.ndim != len(sizes) or any(
+        want not in (None, size) for want, size in zip(sizes, got.shape, strict=True)
+    ):
         return f"has shape {list(got.shape)}, not {list(wanted.shape)}"
     return None

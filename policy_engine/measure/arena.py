@@ -1,7 +1,7 @@
 """Runs one trial after another against the leader, with at most two sessions loaded."""
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, replace
 from statistics import median
 from typing import Any, NamedTuple
@@ -16,7 +16,8 @@ from policy_engine.measure.race import BLOCK, QUOTA_BLOCK, Runner, Track
 from policy_engine.measure.trial import Trial
 from policy_engine.policy.declarations import Settings
 from policy_engine.policy.plan import Accuracy, Candidate, Plan
-from policy_engine.runtime.options import CPU_ORT_NAME, Launch
+from policy_engine.probing.inspection import count_segments
+from policy_engine.runtime.options import CPU_ORT_NAME
 from policy_engine.runtime.settings import BASELINE, Environment
 
 TIE = 0.03  # a variant must gain this much to replace what it varies
@@ -96,11 +97,11 @@ class Arena:
             if fault.status == "failed":
                 raise ModelRejected(fault.reason) from None
             raise
-        memory, free = child.call(deadline, "measure.jobs:peak_memory"), task.free_memory()
+        memory, free = child.call(deadline, "peak_memory"), task.free_memory()
         self.one_at_a_time = free is not None and free < _MEMORY_MARGIN * memory
         blocks = self._track.solo(loaded.runner, deadline, thorough=self.one_at_a_time)
         trial = self._check(self._blank(entry), entry, loaded)
-        memory = child.call(deadline, "measure.jobs:peak_memory")
+        memory = child.call(deadline, "peak_memory")
         trial = self._with_figures(replace(trial, cost=1.0, speedup=1.0, memory_bytes=memory), blocks)
         competes = competing_as is not None and trial.status == "chosen"
         self._leader = self._baseline = _Leader(entry, trial, self._keep(loaded.runner), blocks, competes)
@@ -121,18 +122,13 @@ class Arena:
             if self._leader.runner is None or self._leader.runner.child is not child:
                 child.close()
 
-    def launch(self, entry: Entry) -> Launch:
-        environment = self.task.environment
-        completed = environment.complete(entry.candidate, entry.settings)
-        return Launch(completed, environment.device, environment.custom_ops)
-
     def bound(self, entry: Entry) -> Accuracy:
         return entry.candidate.accuracy or self.task.plan.require.accuracy
 
     def _attempt(self, child: Child, entry: Entry, to_beat: float | None) -> Trial:
         deadline = self._trial_deadline()
         opened = self._open(child, entry, deadline)
-        trial = self._place(self._blank(entry), entry, opened.placement, deadline)
+        trial = self._place(self._blank(entry), entry, opened.placement)
         if trial.status != "chosen":
             return trial
         loaded = self._warm_up(child, opened, deadline)
@@ -143,10 +139,12 @@ class Arena:
         assert leader.trial.cost and leader.trial.speedup and leader.trial.memory_bytes
         if leader.runner:
             borders = self._borders(to_beat)
-            ours, theirs = self._track.duel(loaded.runner, leader.runner, borders, deadline, self._grace(deadline))
+            ours, theirs = self._track.duel(
+                loaded.runner, leader.runner, borders, deadline, self._grace(deadline)
+            )
         else:
             ours, theirs = self._track.solo(loaded.runner, deadline, thorough=True), leader.blocks
-        memory = child.call(deadline, "measure.jobs:peak_memory")
+        memory = child.call(deadline, "peak_memory")
         if objective == "memory":
             relative = memory / leader.trial.memory_bytes
         else:
@@ -193,7 +191,8 @@ class Arena:
 
     def _open(self, child: Child, entry: Entry, deadline: float) -> Opened:
         task = self.task
-        opened: Opened = child.call(deadline, "measure.jobs:open_model", task.model, self.launch(entry), task.plugins)
+        launch = task.environment.launch(*entry)
+        opened: Opened = child.call(deadline, "open_model", task.model, launch, task.plugins)
         return opened
 
     def _open_baseline(self, child: Child, entry: Entry, deadline: float) -> Opened:
@@ -203,16 +202,20 @@ class Arena:
             if fault.status != "failed":
                 raise
             help = "pass its operator library as `custom_ops`" if "not a registered" in fault.reason else None
-            raise fault.error or ModelError(f"ONNX Runtime cannot load the model: {fault.reason}", help) from None
+            raise fault.error or ModelError(
+                f"ONNX Runtime cannot load the model: {fault.reason}", help
+            ) from None
 
     def _warm_up(self, child: Child, opened: Opened, deadline: float) -> _Loaded:
-        answers, seconds = child.call(deadline, "measure.jobs:answer", self.task.feeds)
+        answers, seconds = child.call(deadline, "answer", self.task.feeds)
         return _Loaded(Runner(child, sum(seconds)), opened, answers, seconds[0])
 
     def _learn_references(self, loaded: _Loaded, deadline: float) -> None:
         runs = [loaded.answers]
         for count in (1, _RANDOM_RUNS):
-            runs += [self._warm_up(loaded.runner.child, loaded.opened, deadline).answers for _ in range(count)]
+            runs += [
+                self._warm_up(loaded.runner.child, loaded.opened, deadline).answers for _ in range(count)
+            ]
             self.references = [
                 accuracy.build_reference([run[index] for run in runs], expected)
                 for index, expected in enumerate(self.task.expected or [{}] * len(self.task.feeds))
@@ -220,29 +223,24 @@ class Arena:
             if not any(reference.random for reference in self.references):
                 return
 
-    def _place(self, trial: Trial, entry: Entry, placement: Placement, deadline: float) -> Trial:
+    def _place(self, trial: Trial, entry: Entry, placement: Placement) -> Trial:
         provider = self.task.environment.providers[entry.candidate.provider]
         if provider.ort_name == CPU_ORT_NAME:
             return trial
-        trial = replace(trial, coverage=placement.coverage, partitions=self._partitions(placement, deadline))
+        trial = replace(trial, coverage=placement.coverage, partitions=self._partitions(placement))
         if placement.own == 0:
             fault: str | None = f"it took none of the {sum(placement.left.values())} nodes"
         else:
             fault = None if provider.on_cpu else choice.coverage_fault(trial, self.task.plan.require)
         return replace(trial, status="low_coverage", reason=fault) if fault else trial
 
-    def _partitions(self, placement: Placement, deadline: float) -> int:
+    def _partitions(self, placement: Placement) -> int:
         if placement.by_name is None or placement.pieces <= 1:
             return placement.pieces
         if not placement.left:
             return 1
         by_op = {op: op in placement.taken for op in placement.taken.keys() ^ placement.left.keys()}
-        with Child() as reader:
-            try:
-                job = "probing.inspection:count_segments"
-                return int(reader.call(deadline, job, self.task.model, placement.by_name, by_op))
-            except TrialFault:
-                return placement.pieces
+        return count_segments(self.task.model, placement.by_name, by_op)
 
     def _check(self, trial: Trial, entry: Entry, loaded: _Loaded) -> Trial:
         agreement = accuracy.compare(self.references, loaded.answers, self.bound(entry))
@@ -261,14 +259,12 @@ class Arena:
         if fault and trial.status == "chosen":
             trial = replace(trial, status="over_limit", reason=fault)
         cpu_time = median(block.cost("cpu_time") for block in blocks)
-        return replace(trial, latency_ms=sum(means) * 1e3, p95_ms=sum(tails) * 1e3, cpu_time_ms=cpu_time * 1e3)
+        return replace(
+            trial, latency_ms=sum(means) * 1e3, p95_ms=sum(tails) * 1e3, cpu_time_ms=cpu_time * 1e3
+        )
 
     def _blank(self, entry: Entry, status: str = "chosen", reason: str = "") -> Trial:
-        candidate = entry.candidate
-        settings: Mapping[str, Any] = asdict(entry.settings)
-        return Trial(
-            candidate=candidate.name, provider=candidate.provider, status=status, reason=reason, settings=settings
-        )
+        return replace(Trial.untried(entry.candidate, status, reason), settings=asdict(entry.settings))
 
     def explain(self, fault: TrialFault) -> str:
         measure = self.task.plan.measure

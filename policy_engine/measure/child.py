@@ -30,7 +30,9 @@ _LOG_PREFIX = re.compile(r"\x1b\[[0-9;]*m|\d{4}-\d\d-\d\d [\d:.]+ \[[A-Z]:onnxru
 class TrialFault(Exception):
     """A child did not do what it was asked. `status` is the trial's."""
 
-    def __init__(self, child: "Child", status: str, reason: str, error: PolicyEngineError | None = None) -> None:
+    def __init__(
+        self, child: "Child", status: str, reason: str, error: PolicyEngineError | None = None
+    ) -> None:
         super().__init__(reason)
         self.child = child
         self.status = status
@@ -39,7 +41,7 @@ class TrialFault(Exception):
 
 
 class Child:
-    """Calls functions of this package in another process. Only an explicit reply counts as success."""
+    """Calls the functions of `jobs` in another process. Only an explicit reply counts as success."""
 
     def __init__(self) -> None:
         path = json.dumps([entry for entry in sys.path if isinstance(entry, str)])
@@ -125,7 +127,11 @@ class Child:
 
     def _last_words(self, containing: str) -> str:
         text = _LOG_PREFIX.sub("", b"".join(self._output).decode(errors="replace"))
-        lines = [line[line.index(containing) :] for line in text.splitlines() if line.strip() and containing in line]
+        lines = [
+            line[line.index(containing) :]
+            for line in text.splitlines()
+            if line.strip() and containing in line
+        ]
         return lines[-1] if lines else ""
 
     def _write(self) -> None:

@@ -13,7 +13,13 @@ Feed = dict[str, Any]
 Shapes = dict[str, tuple[int, ...]]
 MAX_SEEDED_ELEMENTS = 2**30
 ASK_FOR_INPUTS = "pass real `inputs` (--inputs F.npz), or their `shapes` (--shape name=1,3,224,224)"
-_NUMERIC = ("float16", "float32", "float64", "bool", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)))
+_NUMERIC = (
+    "float16",
+    "float32",
+    "float64",
+    "bool",
+    *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)),
+)
 
 
 class UnusableSeeds(ModelError):
@@ -35,7 +41,9 @@ def read_workload(info: ModelInfo, inputs: Any, shapes: Any, expected: Any) -> W
         sizes, guessed = _resolve_shapes(info, shapes or {})
         return Workload(None, [sizes], None, guessed, given=bool(shapes))
     if shapes:
-        raise ModelError("both `inputs` and `shapes` were given", "`shapes` is for seeded inputs: leave one out")
+        raise ModelError(
+            "both `inputs` and `shapes` were given", "`shapes` is for seeded inputs: leave one out"
+        )
     listed = inputs if isinstance(inputs, list | tuple) else [inputs]
     if not listed:
         raise ModelError("`inputs` is an empty list", "pass one feed dict at least, or None")
@@ -84,7 +92,9 @@ def _as_mapping(given: Any, what: str) -> Mapping[str, Any]:
     if isinstance(given, Mapping):
         return given
     if not isinstance(given, str | os.PathLike):
-        raise ModelError(f"`{what}` must be a dict by name, a list of them or an .npz path, not {type(given)}")
+        raise ModelError(
+            f"`{what}` must be a dict by name, a list of them or an .npz path, not {type(given)}"
+        )
     try:
         with np.load(given, allow_pickle=False) as archive:
             return dict(archive)
@@ -151,7 +161,9 @@ def _resolve_shapes(info: ModelInfo, given: Any) -> tuple[Shapes, tuple[str, ...
     shapes: Shapes = {}
     named: dict[str, int] = {}
     for name, sizes in given.items():
-        if not isinstance(sizes, Iterable) or not all(isinstance(n, int | np.integer) and n >= 0 for n in sizes):
+        if not isinstance(sizes, Iterable) or not all(
+            isinstance(n, int | np.integer) and n >= 0 for n in sizes
+        ):
             raise ModelError(f"the shape of {name!r} must be a list of whole numbers, not {sizes!r}")
         shapes[name] = tuple(map(int, sizes))
         _check_shape(known[name], shapes[name])

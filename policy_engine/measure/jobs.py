@@ -63,7 +63,9 @@ def time_block(seconds: float, concurrency: int, wake: bool) -> Block:
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(concurrency) as pool:
-            passes = [each for part in pool.map(_run_until, [started + seconds] * concurrency) for each in part]
+            passes = [
+                each for part in pool.map(_run_until, [started + seconds] * concurrency) for each in part
+            ]
     return Block(passes, time.perf_counter() - started, time.process_time() - cpu_before)
 
 

@@ -82,6 +82,6 @@ class Track(NamedTuple):
         if concurrency > 1:  # long enough that the threads overlap for most of it
             seconds = max(seconds, 3 * concurrency * pace)
         wake = pace < seconds or not earlier
-        block: Block = runner.child.call(deadline, "measure.jobs:time_block", seconds, concurrency, wake)
+        block: Block = runner.child.call(deadline, "time_block", seconds, concurrency, wake)
         runner.child.silence()
         return block

@@ -61,9 +61,9 @@ class _Search:
     def _without_baseline(self, twin: Candidate | None, fault: TrialFault) -> Outcome:
         reason = self.arena.explain(fault)
         trials = tuple(
-            _untried(each, fault.status, reason)
+            Trial.untried(each, fault.status, reason)
             if each is twin
-            else _untried(each, "skipped", "the baseline gave no reference to compare with")
+            else Trial.untried(each, "skipped", "the baseline gave no reference to compare with")
             for each in self.task.plan.candidates
         )
         return Outcome(trials, (f"The CPU baseline did not finish: {reason}.",))
@@ -71,13 +71,13 @@ class _Search:
     def _try_untuned(self, candidate: Candidate) -> Trial:
         environment = self.task.environment
         if reason := obstacle(candidate, environment.providers):
-            return _untried(candidate, "unavailable", reason)
+            return Trial.untried(candidate, "unavailable", reason)
         if self._out_of_time():
-            return _untried(candidate, "skipped", "the budget ran out before its turn")
+            return Trial.untried(candidate, "skipped", "the budget ran out before its turn")
         try:
             settings = environment.untuned(candidate)
         except Exception as error:
-            return _untried(candidate, "failed", f"its plugin raised {error!r}")
+            return Trial.untried(candidate, "failed", f"its plugin raised {error!r}")
         self.task.progress(f"trying {candidate.name}")
         return self.arena.attempt(Entry(candidate, settings))
 
@@ -118,7 +118,9 @@ class _Search:
         while self.arena.lost:
             entry, fault = self.arena.lost.pop()
             if entry.candidate.name in self.standing:
-                self.standing[entry.candidate.name] = _untried(entry.candidate, fault.status, fault.reason)
+                self.standing[entry.candidate.name] = Trial.untried(
+                    entry.candidate, fault.status, fault.reason
+                )
 
     def _is_worth_tuning(self, trial: Trial) -> bool:
         if trial.status not in ("chosen", "over_limit") or trial.cost is None:
@@ -141,7 +143,3 @@ class _Search:
             self.notes.append("Memory was short, so candidates were timed one at a time, not side by side.")
         if self._out_of_time():
             self.notes.append("The budget ran out, so the best proven candidate won.")
-
-
-def _untried(candidate: Candidate, status: str, reason: str) -> Trial:
-    return Trial(candidate=candidate.name, provider=candidate.provider, status=status, reason=reason)

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
+from policy_engine.policy.plan import Candidate
+
 # Statuses of a candidate that met every requirement.
 PASSED = ("chosen", "slower", "not_preferred")
 
@@ -29,6 +31,10 @@ class Trial:
     max_error: float | None = None
     settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # those the engine chose
     variants: Mapping[str, float | None] = field(default_factory=dict)  # the cost of each; None if rejected
+
+    @classmethod
+    def untried(cls, candidate: Candidate, status: str, reason: str) -> "Trial":
+        return cls(candidate=candidate.name, provider=candidate.provider, status=status, reason=reason)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -3,7 +3,6 @@
 Everything crosses by pipe, so feeds never touch a disk and a kill leaves no file behind.
 """
 
-import importlib
 import os
 import pickle
 import signal
@@ -13,6 +12,8 @@ import time
 from typing import Any
 
 from policy_engine.errors import PolicyEngineError
+from policy_engine.measure import jobs
+from policy_engine.runtime.options import Unavailable
 
 GREETING = b"ort-policy trial\n"
 _PR_SET_PDEATHSIG = 1
@@ -37,13 +38,9 @@ def serve(parent: int) -> None:
 
 
 def _perform(job: str, arguments: tuple[Any, ...]) -> tuple[str, Any]:
-    """A job is `module:function` within this package, so a child imports only what it uses."""
-    module, function = job.split(":")
     try:
-        return "ok", getattr(importlib.import_module(f"policy_engine.{module}"), function)(*arguments)
+        return "ok", getattr(jobs, job)(*arguments)
     except PolicyEngineError as error:
-        from policy_engine.runtime.options import Unavailable
-
         return "unavailable" if isinstance(error, Unavailable) else "failed", error
     except Exception as error:
         return "failed", str(error) or type(error).__name__

@@ -1,4 +1,4 @@
-"""Reads a model's graph. It holds the whole file in memory, so the engine calls it in a child."""
+"""Reads a model's graph."""
 
 import importlib.util
 import os
@@ -73,7 +73,9 @@ def parse(model: str | bytes) -> Any:
     if not content:
         raise ModelError(f"{label} is empty", _DAMAGE_HELP)
     if content.startswith(b"version https://git-lfs"):
-        raise ModelError(f"{label} is a Git LFS pointer, not a model", "fetch the real file with `git lfs pull`")
+        raise ModelError(
+            f"{label} is a Git LFS pointer, not a model", "fetch the real file with `git lfs pull`"
+        )
     proto = _messages().ModelProto()
     try:
         proto.ParseFromString(content)

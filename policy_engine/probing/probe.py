@@ -26,7 +26,9 @@ class Host(Protocol):
 class Tensor(NamedTuple):
     name: str
     dtype: str  # numpy's name, or "string"; for other values their kind, such as "sequence"
-    shape: tuple[int | str | None, ...] | None  # an open size is its name or None; None where the rank is open
+    shape: (
+        tuple[int | str | None, ...] | None
+    )  # an open size is its name or None; None where the rank is open
 
 
 class ModelInfo(NamedTuple):

@@ -46,6 +46,7 @@ class Registry:
             else:
                 self._note(entry.name, f"of {entry.distribution} has a name taken by {owner.distribution}")
 
+        self.built_in = frozenset(name for name, entry in claimed.items() if entry.built_in)
         self._order = sorted(self._managers, key=lambda name: (claimed[name].built_in, name))
         self.vocabulary = Vocabulary(self._facts, self._providers)
         self.probes = tuple(

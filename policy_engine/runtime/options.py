@@ -10,7 +10,7 @@ from policy_engine.policy.declarations import CPU, Provider, Scalar
 from policy_engine.policy.matching import version_tuple
 from policy_engine.policy.plan import Candidate
 from policy_engine.probing.installed import distributions
-from policy_engine.runtime.ort import import_ort
+from policy_engine.runtime.ort import built_in_providers, import_ort
 
 CPU_ORT_NAME = "CPUExecutionProvider"
 _ENUMS = {
@@ -83,7 +83,9 @@ def accelerated(candidate: Candidate) -> list[Candidate]:
 
 
 def uses_wheel(provider: Provider) -> bool:
-    return provider.wheel is not None and provider.wheel.distribution in distributions()
+    """A provider that is built into this ORT wins over a wheel that happens to be installed beside it."""
+    installed = provider.wheel is not None and provider.wheel.distribution in distributions()
+    return installed and provider.ort_name not in built_in_providers()
 
 
 def obstacle(candidate: Candidate, providers: Mapping[str, Provider]) -> str | None:

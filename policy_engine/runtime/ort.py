@@ -25,3 +25,9 @@ def import_ort() -> Any:
             f"ONNX Runtime {version} is too old", "upgrade it to " + ".".join(map(str, MINIMUM)) + " or later"
         )
     return onnxruntime
+
+
+def built_in_providers() -> list[str]:
+    """ORT's own providers end with the CPU. It appends those that this process has registered."""
+    available: list[str] = import_ort().get_available_providers()
+    return available[: available.index("CPUExecutionProvider") + 1]

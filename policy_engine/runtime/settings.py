@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from policy_engine.policy.declarations import CPU, Context, Facts, Provider, Scalar, Settings
 from policy_engine.policy.plan import Candidate
+from policy_engine.runtime.options import Launch
 
 BASELINE = Candidate(CPU, CPU)
 SECTIONS = ("options", "session", "config")
@@ -59,15 +60,16 @@ class Environment(NamedTuple):
         fixed = self.fixed(candidate)
         return [[each for each in group if not overlaps(each, fixed)] for group in groups]
 
-    def complete(self, candidate: Candidate, chosen: Settings) -> Candidate:
+    def launch(self, candidate: Candidate, chosen: Settings) -> Launch:
         """The candidate with every setting that its session gets, given the engine's own choices."""
         settings = layer(chosen, self.fixed(candidate))
-        return candidate._replace(
+        completed = candidate._replace(
             options=settings.options,
             session=settings.session,
             config=settings.config,
             then=tuple(each._replace(options=self._follower_options(each)) for each in candidate.then),
         )
+        return Launch(completed, self.device, self.custom_ops)
 
     def _follower_options(self, follower: Candidate) -> dict[str, Scalar]:
         return {**self._defaults(follower).options, **follower.options}

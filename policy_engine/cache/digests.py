@@ -1,0 +1,53 @@
+"""Hashes of values and of files. A file is read again only when its size, inode or times change."""
+
+import hashlib
+import json
+import os
+import time
+from typing import Any
+
+from policy_engine.cache.store import Store
+
+Stamp = tuple[int, int, int, int]
+_CLOCK_TICK = (
+    0.02  # file times advance in steps; this is above the step of any file system that keeps fractions
+)
+_COARSE_TICK = 2.0
+
+
+def digest(*values: Any) -> str:
+    """Of plain data."""
+    return digest_bytes(json.dumps(values, sort_keys=True, default=sorted).encode())
+
+
+def digest_bytes(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def stamp(path: str) -> Stamp:
+    status = os.stat(path)  # through symlinks: it is the target that ORT reads
+    return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+
+
+def digest_file(path: str, store: Store) -> str:
+    before = stamp(path)
+    key = "file-" + digest(os.path.realpath(path), before)
+    if memo := store.recall(key):
+        return str(memo["digest"])
+    settled = is_settled(before)
+    with open(path, "rb") as file:
+        result = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    if settled and stamp(path) == before:
+        store.remember(key, {"digest": result})
+    return result
+
+
+def is_settled(file: Stamp) -> bool:
+    """Whether any later write would show in the stamp. One in the same clock tick would not."""
+    changed = max(file[2:])
+    age = time.time() - changed / 1e9
+    if changed % 10**9 == 0:
+        return abs(age) > _COARSE_TICK
+    if abs(age) < _CLOCK_TICK:
+        time.sleep(_CLOCK_TICK)
+    return True

@@ -1,0 +1,179 @@
+"""The cache folders: all are read, the first writable one is written. No failure here stops a start."""
+
+import contextlib
+import json
+import os
+import stat
+import threading
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from cachetools import LRUCache
+
+from policy_engine import log
+
+FORMAT = 1
+SUBFOLDER = "ort-policy"
+TEMPORARY = ".tmp"
+_LARGEST_FILE = 16 * 2**20
+
+
+class Stored(NamedTuple):
+    root: str
+    path: str
+    content: dict[str, Any]
+
+
+class Store:
+    def __init__(self, folders: Sequence[str]) -> None:
+        self.folders = tuple(folders)
+        self._distrusted: set[str] = set()
+        self._warned = False
+        self._memos: LRUCache[str, dict[str, Any]] = LRUCache(256)
+        self._unsaved: set[str] = set()
+        self._lock = threading.Lock()
+
+    @property
+    def roots(self) -> list[str]:
+        """The engine's own subfolders that exist and can be trusted."""
+        roots = [os.path.join(folder, SUBFOLDER) for folder in self.folders]
+        return [root for root in roots if self._is_trusted(root)]
+
+    def writable_root(self) -> str | None:
+        for folder in self.folders:
+            root = os.path.join(folder, SUBFOLDER)
+            with contextlib.suppress(OSError):
+                os.makedirs(root, 0o755, exist_ok=True)
+                if self._is_trusted(root) and os.access(root, os.W_OK | os.X_OK):
+                    return root
+        return None
+
+    def read(self, name: str) -> Iterator[Stored]:
+        """Every sound copy of one file."""
+        for root in self.roots:
+            path = os.path.join(root, name)
+            if (content := read_file(path)) is not None:
+                yield Stored(root, path, content)
+
+    def names(self, folder: str) -> list[str]:
+        return sorted({name for root in self.roots for name in list_folder(os.path.join(root, folder))})
+
+    def read_folder(self, folder: str) -> Iterator[Stored]:
+        for name in self.names(folder):
+            if name.endswith(".json"):
+                yield from self.read(os.path.join(folder, name))
+
+    def write(self, name: str, content: dict[str, Any], quiet: bool = False) -> bool:
+        root = self.writable_root()
+        try:
+            if root is None:
+                raise OSError(0, "no cache folder is writable")
+            make_folders(root, os.path.dirname(name))
+            _write_file(os.path.join(root, name), content)
+        except OSError as error:
+            if not quiet:
+                self.warn_unwritable(error)
+            return False
+        return True
+
+    def warn_unwritable(self, error: OSError) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warn(
+                f"cannot write to the cache ({', '.join(self.folders) or 'there is no home folder'}): "
+                f"{error.strerror}. Set cache_dir or ORT_POLICY_CACHE_DIR, or the next start repeats this work"
+            )
+
+    def recall(self, key: str) -> dict[str, Any] | None:
+        """A memo: a result that only saves time, such as a file's hash."""
+        with self._lock:
+            if key in self._memos:
+                return self._memos[key]
+        for stored in self.read(_memo_name(key)):
+            with self._lock:
+                self._memos[key] = stored.content
+            return stored.content
+        return None
+
+    def remember(self, key: str, content: dict[str, Any]) -> None:
+        """Held back until `save_memos`, so that a call which fails leaves nothing in the cache."""
+        with self._lock:
+            self._memos[key] = content
+            self._unsaved.add(key)
+
+    def save_memos(self) -> None:
+        with self._lock:
+            pending = {key: self._memos[key] for key in self._unsaved if key in self._memos}
+            self._unsaved.clear()
+        for key, content in pending.items():
+            self.write(_memo_name(key), content, quiet=True)
+
+    def _is_trusted(self, root: str) -> bool:
+        """Compiled models are code, and a mounted volume is often open to all."""
+        try:
+            link, folder = os.lstat(root), os.stat(root)
+        except OSError:
+            return False
+        if not hasattr(os, "geteuid"):
+            return True
+        if folder.st_mode & stat.S_IWOTH:
+            fault = "anyone can write to it; run chmod o-w on it if you trust its content"
+        elif {link.st_uid, folder.st_uid} - {0, os.geteuid()}:
+            fault = "it belongs to neither this user nor root"
+        else:
+            return True
+        if root not in self._distrusted:
+            self._distrusted.add(root)
+            log.warn(f"ignoring the cache {root}: {fault}")
+        return False
+
+
+def read_file(path: str) -> dict[str, Any] | None:
+    """None where the file is absent, damaged or of another format."""
+    try:
+        with open(path, "rb") as file:
+            document = json.loads(file.read(_LARGEST_FILE))
+        content: dict[str, Any] = document["content"]
+        sound = document["version"] == FORMAT and document["crc32"] == _checksum(content)
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return None
+    return content if sound else None
+
+
+def list_folder(path: str) -> list[str]:
+    try:
+        return sorted(os.listdir(path))
+    except OSError:
+        return []
+
+
+def make_folders(root: str, relative: str) -> str:
+    """Unlike os.makedirs, this closes every level to others whatever the umask."""
+    for part in relative.split(os.sep):
+        root = os.path.join(root, part)
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(root, 0o755)
+    return root
+
+
+def _write_file(path: str, content: dict[str, Any]) -> None:
+    document = json.dumps({"version": FORMAT, "crc32": _checksum(content), "content": content}, indent=1)
+    temporary = f"{path}.{os.urandom(6).hex()}{TEMPORARY}"
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "wb") as file:
+            file.write(document.encode())
+        # No fsync: after a power cut the checksum makes a torn file a miss.
+        os.replace(temporary, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+
+
+def _checksum(content: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(content, sort_keys=True).encode())
+
+
+def _memo_name(key: str) -> str:
+    return os.path.join("memos", f"{key}.json")

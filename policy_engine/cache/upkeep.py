@@ -1,0 +1,128 @@
+"""Lists, prunes and clears the cache. Only the engine's own subfolders are ever touched."""
+
+import contextlib
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from policy_engine.cache import decisions
+from policy_engine.cache.store import TEMPORARY, Store, list_folder
+from policy_engine.errors import PolicyEngineError
+from policy_engine.measure.choice import winner_of
+from policy_engine.policy.declarations import CPU
+
+DEFAULT_MAX_SIZE = 10 * 2**30
+_ABANDONED = 3600.0  # a temporary file this old has no writer
+_MEMO_LIFE = 30 * 86400.0
+
+
+class Entry(NamedTuple):
+    model: str
+    candidate: str
+    provider: str
+    provisional: bool
+    created: float
+    used: float
+    size: int
+    folder: str
+
+
+class Freed(NamedTuple):
+    entries: int
+    size: int
+
+
+def list_entries(store: Store) -> list[Entry]:
+    """The most recently used first."""
+    return sorted((entry for entry, _ in _entries(store)), key=lambda entry: -entry.used)
+
+
+def prune(store: Store, max_size: int | None = None) -> Freed:
+    """Remove leftovers, then the least recently used decisions until each folder fits."""
+    limit = DEFAULT_MAX_SIZE if max_size is None else max_size
+    entries = sorted(_entries(store), key=lambda pair: pair[0].used)
+    removed = freed = 0
+    for root in _writable(store):
+        before = _size(root)
+        for path in _leftovers(root):
+            _remove(path)
+        total = _size(root)
+        for entry, paths in entries:
+            if total > limit and entry.folder == os.path.dirname(root):
+                for path in paths:
+                    _remove(path)
+                removed, total = removed + 1, total - entry.size
+        freed += before - _size(root)
+    return Freed(removed, freed)
+
+
+def clear(store: Store) -> Freed:
+    roots = _writable(store)
+    if store.roots and not roots:
+        raise PolicyEngineError(f"cannot clear the cache: {', '.join(store.roots)} is not writable")
+    count = sum(entry.folder in map(os.path.dirname, roots) for entry in list_entries(store))
+    before = sum(map(_size, roots))
+    for root in roots:
+        # The lock stays: removing it would let a second process measure beside the one that holds it.
+        for name in list_folder(root):
+            if not name.endswith(".lock"):
+                _remove(os.path.join(root, name))
+    return Freed(count, before - sum(map(_size, roots)))
+
+
+def _writable(store: Store) -> list[str]:
+    return [root for root in store.roots if os.access(root, os.W_OK)]
+
+
+def _entries(store: Store) -> Iterator[tuple[Entry, list[str]]]:
+    for stored, record in decisions.Decisions(store).everything():
+        winner = winner_of(record.trials)
+        paths = [stored.path]
+        entry = Entry(
+            model=record.model,
+            candidate=winner.candidate if winner else CPU,
+            provider=winner.provider if winner else CPU,
+            provisional=record.setbacks > 0,
+            created=record.created,
+            used=_modified(stored.path),
+            size=sum(map(_size, paths)),
+            folder=os.path.dirname(stored.root),
+        )
+        yield entry, paths
+
+
+def _leftovers(root: str) -> Iterator[str]:
+    now = time.time()
+    for folder, _, names in os.walk(root):
+        for path in (os.path.join(folder, name) for name in names):
+            age = now - _modified(path)
+            stale_memo = os.path.basename(folder) == "memos" and age > _MEMO_LIFE
+            if stale_memo or (path.endswith(TEMPORARY) and age > _ABANDONED):
+                yield path
+
+
+def _modified(path: str) -> float:
+    try:
+        return os.path.getmtime(path)
+    except OSError:
+        return time.time()
+
+
+def _size(path: str) -> int:
+    paths = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
+    total = 0
+    for each in paths if os.path.isdir(path) else [path]:
+        with contextlib.suppress(OSError):
+            total += os.lstat(each).st_size
+    return total
+
+
+def _remove(path: str) -> None:
+    """Deleting is safe under a live session, whose files stay mapped."""
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        with contextlib.suppress(OSError):
+            os.unlink(path)

@@ -1,0 +1,57 @@
+import os
+import sys
+import textwrap
+
+import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+from tests import models
+
+
+@pytest.fixture(autouse=True)
+def cache_dir(tmp_path, monkeypatch):
+    """Every test starts with an empty cache and none of the user's settings."""
+    for name in [name for name in os.environ if name.startswith("ORT_POLICY")]:
+        monkeypatch.delenv(name)
+    folder = tmp_path / "cache"
+    monkeypatch.setenv("ORT_POLICY_CACHE_DIR", str(folder))
+    return folder
+
+
+@pytest.fixture
+def conv_model(tmp_path):
+    return models.conv(tmp_path / "conv.onnx")
+
+
+@pytest.fixture
+def write_policy(tmp_path):
+    def write(text, name="policy.yaml"):
+        path = tmp_path / name
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def install_plugin(tmp_path, monkeypatch):
+    """Installs a module as a distribution with an entry point, for this process and those that it starts."""
+    names = []
+
+    def install(name, source, version="1.0"):
+        site = tmp_path / f"site-{name}-{version}"
+        metadata = site / f"{name}-{version}.dist-info"
+        metadata.mkdir(parents=True)
+        (metadata / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+        (metadata / "entry_points.txt").write_text(f"[ort_policy]\n{name} = {name}\n")
+        (site / f"{name}.py").write_text(textwrap.dedent(source))
+        monkeypatch.syspath_prepend(site)
+        monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+        sys.modules.pop(name, None)
+        names.append(name)
+        return site
+
+    yield install
+    for name in names:
+        sys.modules.pop(name, None)

@@ -1,0 +1,115 @@
+"""Each mistake gets a clear error, and leaves nothing in the cache."""
+
+import numpy as np
+import pytest
+from onnx import helper
+
+from policy_engine import Engine, ModelError, PolicyEngineError, PolicyEngineWarning, create_session
+from tests import models
+from tests.support import run_python
+
+GOOD = np.zeros((1, 3, 32, 32), np.float32)
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_cached(cache_dir):
+    yield
+    assert list(cache_dir.rglob("*.json")) == []
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda path: path.unlink(), "No such file"),
+        (lambda path: path.write_bytes(b""), "is empty"),
+        (lambda path: path.write_bytes(path.read_bytes()[:500]), "truncated"),
+        (lambda path: path.write_text("<html>Not found</html>"), "not an ONNX model"),
+        (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
+        (lambda path: (path.unlink(), path.mkdir()), "not a file"),
+    ],
+)
+def test_a_bad_model_file(conv_model, children, damage, words):
+    damage(conv_model)
+    with pytest.raises(ModelError, match=words) as caught:
+        create_session(conv_model)
+    assert conv_model.name in str(caught.value)
+    assert children == []
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [(lambda path: path.unlink(), "missing"), (lambda path: path.write_bytes(b"1"), "truncated")],
+)
+def test_bad_external_data(tmp_path, damage, words):
+    model = models.conv(tmp_path / "m.onnx", external=True)
+    damage(tmp_path / "m.data")
+    with pytest.raises(ModelError, match=f"m.data is {words}"):
+        create_session(model)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "words"),
+    [
+        ({"inputs": {"image": GOOD}}, "no input 'image'\nhelp: its inputs are: x"),
+        ({"inputs": {}}, "lacks 'x'"),
+        ({"inputs": []}, "empty"),
+        ({"inputs": GOOD}, "must be a dict"),
+        ({"inputs": {"x": GOOD.astype(np.float64)}}, "is float64, and the model takes float32"),
+        ({"inputs": {"x": GOOD[0]}}, r"shape \[3, 32, 32\], and the model takes \[batch, 3, 32, 32\]"),
+        ({"inputs": "absent.npz"}, "cannot read absent.npz"),
+        ({"inputs": __file__}, "not an .npz"),
+        ({"shapes": {"x": [1, 4, 32, 32]}}, "the model takes"),
+        ({"shapes": {"x": [-1, 3, 32, 32]}}, "whole numbers"),
+        ({"shapes": {"x": [10**9, 3, 32, 32]}}, "elements"),
+        ({"expected": {"y": GOOD}}, "needs the `inputs`"),
+        ({"inputs": {"x": GOOD}, "expected": {"z": GOOD}}, "no output 'z'"),
+        ({"custom_ops": "absent.so"}, "operator library"),
+    ],
+)
+def test_bad_keywords(conv_model, children, keywords, words):
+    with pytest.raises(ModelError, match=words):
+        create_session(conv_model, **keywords)
+    assert children == []
+
+
+def test_a_model_that_ort_cannot_load(tmp_path):
+    tensor = (models.FLOAT, (1,))
+    node = helper.make_node("Secret", ["x"], ["y"], domain="acme")
+    model = models.save(tmp_path / "m.onnx", [node], [("x", *tensor)], [("y", *tensor)], opsets=[("acme", 1)])
+    with pytest.raises(ModelError, match="(?s)Secret.*custom_ops"):
+        create_session(model)
+
+
+def test_inputs_that_the_model_rejects(tmp_path):
+    with pytest.raises(ModelError, match="does not run on the given inputs"):
+        create_session(models.needs_real_inputs(tmp_path / "m.onnx"), inputs={"x": np.zeros(5, np.float32)})
+
+
+def test_a_model_that_cannot_run_on_seeded_inputs_follows_on_failure(tmp_path, policy_of):
+    model = models.needs_real_inputs(tmp_path / "m.onnx")
+    with pytest.warns(PolicyEngineWarning, match="seeded inputs.*`inputs`"):
+        assert create_session(model).decision.source == "fallback"
+    with pytest.raises(ModelError, match="(?s)seeded inputs.*`shapes`"):
+        create_session(model, policy_of(["cpu"], on_failure="error"))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("WORKERS", "0"), ("DEVICE", "gpu"), ("LABELS", "edge"), ("CACHED_ONLY", "maybe")]
+)
+def test_a_bad_variable_is_named(monkeypatch, name, value):
+    monkeypatch.setenv(f"ORT_POLICY_{name}", value)
+    with pytest.raises(PolicyEngineError, match=f"ORT_POLICY_{name}"):
+        Engine()
+
+
+def test_without_ort_the_error_names_the_install_command(conv_model):
+    code = """
+        import json, sys
+        sys.modules["onnxruntime"] = None
+        import policy_engine
+        try:
+            policy_engine.create_session(sys.argv[1])
+        except policy_engine.PolicyEngineError as error:
+            print(json.dumps(str(error)))
+    """
+    assert "pip install onnxruntime" in run_python(code, conv_model)

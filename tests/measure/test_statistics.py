@@ -1,0 +1,62 @@
+import random
+from statistics import median
+
+import pytest
+from onnx import helper
+
+from policy_engine.measure import figures
+from policy_engine.measure.choice import choose, coverage_fault
+from policy_engine.measure.figures import Block
+from policy_engine.measure.trial import Trial
+from policy_engine.policy.plan import Measure, Require
+from policy_engine.probing.inspection import count_segments
+from tests import models
+
+
+def trial(name, cost=None, status="chosen", **figures):
+    return Trial(candidate=name, provider=name, status=status, cost=cost, **figures)
+
+
+def test_pairing_cancels_drift():
+    speeds = [1, 1.2, 1.5, 1.1, 3, 0.9, 1.3]
+    ours, theirs = ([Block([(cost * speed,)], 1, 1) for speed in speeds] for cost in (0.8, 1))
+    assert figures.ratio(ours, theirs, "latency", paired=True) == pytest.approx(0.8)
+
+
+def test_early_stopping_seldom_separates_equals_and_drops_clear_losers_soon():
+    noise = random.Random(0)
+
+    def race(truth):
+        ratios = []
+        while len(ratios) < 30 and not figures.is_settled(ratios, [1 / 1.05, 1.05]):
+            ratios.append(truth * noise.lognormvariate(0, 0.05))
+        return ratios
+
+    assert sum(abs(median(race(1)) - 1) > 0.05 for _ in range(500)) <= 5
+    assert median(len(race(1.4)) for _ in range(100)) <= 6
+
+
+def test_the_winner_is_the_earliest_within_the_tolerance_of_the_best_that_passed():
+    trials = [trial("a", 1.06), trial("b", 1.05), trial("c", 1.0), trial("d", 0.1, "over_limit")]
+    assert [each.status for each in choose(trials, Measure())] == [
+        "slower",
+        "chosen",
+        "not_preferred",
+        "over_limit",
+    ]
+
+
+def test_coverage_limits():
+    assert "20%" in coverage_fault(trial("a", coverage=0.2, partitions=1), Require())
+    assert "3 partitions" in coverage_fault(trial("a", coverage=0.9, partitions=3), Require(max_partitions=2))
+    assert "no node" in coverage_fault(trial("a", coverage=0), Require(min_coverage=0))
+    assert coverage_fault(trial("a", coverage=0.25, partitions=2), Require(max_partitions=2)) is None
+
+
+def test_segments_are_counted_along_the_worst_path(tmp_path):
+    ops = ["Relu", "Abs", "Sin", "Neg", "Relu", "Sin", "Relu"]
+    nodes = [helper.make_node(op, [f"t{n}"], [f"t{n + 1}"]) for n, op in enumerate(ops)]
+    model = models.save(
+        tmp_path / "m.onnx", nodes, [("t0", models.FLOAT, (1,))], [("t7", models.FLOAT, (1,))]
+    )
+    assert count_segments(str(model), {}, {"Relu": True, "Sin": False}) == 3
