@@ -1,4 +1,4 @@
-"""What a decision depends on. Pure. A key holds no path or host name, so it serves every identical machine."""
+"""What a decision depends on. Pure. A key has no path or host name, so it serves identical machines."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict

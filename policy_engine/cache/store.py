@@ -82,7 +82,7 @@ class Store:
             self._warned = True
             log.warn(
                 f"cannot write to the cache ({', '.join(self.folders) or 'there is no home folder'}): "
-                f"{error.strerror}. Set cache_dir or ORT_POLICY_CACHE_DIR, or the next start repeats this work"
+                f"{error.strerror}. Set cache_dir or ORT_POLICY_CACHE_DIR, or the next start repeats this"
             )
 
     def recall(self, key: str) -> dict[str, Any] | None:

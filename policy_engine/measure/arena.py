@@ -108,7 +108,7 @@ class Arena:
         return trial
 
     def attempt(self, entry: Entry, to_beat: float | None = None) -> Trial:
-        """Try an entry. One that passes has the status `chosen`. `to_beat` is the cost that a variant needs."""
+        """An entry that passes gets the status `chosen`. `to_beat` is the cost that a variant needs."""
         child = self._spawn()
         try:
             return self._attempt(child, entry, to_beat)

@@ -76,7 +76,7 @@ def test_a_model_that_ort_cannot_load(tmp_path):
     tensor = (models.FLOAT, (1,))
     node = helper.make_node("Secret", ["x"], ["y"], domain="acme")
     model = models.save(tmp_path / "m.onnx", [node], [("x", *tensor)], [("y", *tensor)], opsets=[("acme", 1)])
-    with pytest.raises(ModelError, match="(?s)Secret.*custom_ops"):
+    with pytest.raises(ModelError, match=r"(?s)Secret.*custom_ops"):
         create_session(model)
 
 
@@ -89,7 +89,7 @@ def test_a_model_that_cannot_run_on_seeded_inputs_follows_on_failure(tmp_path, p
     model = models.needs_real_inputs(tmp_path / "m.onnx")
     with pytest.warns(PolicyEngineWarning, match="seeded inputs.*`inputs`"):
         assert create_session(model).decision.source == "fallback"
-    with pytest.raises(ModelError, match="(?s)seeded inputs.*`shapes`"):
+    with pytest.raises(ModelError, match=r"(?s)seeded inputs.*`shapes`"):
         create_session(model, policy_of(["cpu"], on_failure="error"))
 
 

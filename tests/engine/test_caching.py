@@ -156,9 +156,8 @@ def test_a_provisional_decision_is_retried_with_growing_waits(decide, monkeypatc
 
 
 def test_a_cached_winner_that_no_longer_attaches_is_a_miss(decide, monkeypatch):
-    policy = (["fast", "slow"], {"fast": {}})
-    slow = {"slow": {"provider": "cpu"}}
-    assert decide(*policy, {"tolerance": "100%"}, slow).candidate == "fast"
+    policy = (["standin", "cpu"], {}, {"tolerance": "100000%"})
+    assert decide(*policy).candidate == "standin"
     monkeypatch.setenv("STANDIN_GONE", "1")
-    decision = decide(*policy, {"tolerance": "100%"}, slow).create_session().decision
-    assert (decision.candidate, decision.source) == ("slow", "measured")
+    decision = decide(*policy).create_session().decision
+    assert (decision.candidate, decision.source) == ("cpu", "measured")
