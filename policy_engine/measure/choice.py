@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import median
 
 from policy_engine.measure.trial import PASSED, Trial
 from policy_engine.policy.plan import Measure, Require
@@ -36,6 +37,21 @@ def limit_fault(trial: Trial, require: Require) -> str | None:
     if trial.speedup is not None and require.min_speedup is not None and trial.speedup < require.min_speedup:
         return f"its speedup is {trial.speedup:.2f}, under min_speedup {require.min_speedup:g}"
     return None
+
+
+def without_drift(trials: Sequence[Trial], require: Require) -> list[Trial]:
+    """Restate the times as if taken at one moment, so that they agree with the paired ratios."""
+    baselines = [each.latency_ms * each.speedup for each in trials if each.latency_ms and each.speedup]
+    if not baselines or require.max_latency or require.max_p95:  # times held to a limit stand as measured
+        return list(trials)
+
+    def restate(trial: Trial) -> Trial:
+        if not (trial.latency_ms and trial.speedup and trial.p95_ms):
+            return trial
+        scale = median(baselines) / trial.speedup / trial.latency_ms
+        return replace(trial, latency_ms=trial.latency_ms * scale, p95_ms=trial.p95_ms * scale)
+
+    return [restate(trial) for trial in trials]
 
 
 def choose(trials: Sequence[Trial], measure: Measure) -> tuple[Trial, ...]:

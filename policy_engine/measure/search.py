@@ -7,7 +7,7 @@ from typing import NamedTuple
 from policy_engine import log
 from policy_engine.measure.arena import TIE, Arena, Entry, Task
 from policy_engine.measure.child import TrialFault
-from policy_engine.measure.choice import choose
+from policy_engine.measure.choice import choose, without_drift
 from policy_engine.measure.trial import Trial
 from policy_engine.policy.declarations import Settings
 from policy_engine.policy.plan import Candidate
@@ -52,8 +52,9 @@ class _Search:
         for candidate in sorted(candidates, key=lambda each: self.standing[each.name].cost or 0):
             self._tune(candidate)
         self._add_notes()
-        trials = choose([self.standing[each.name] for each in candidates], self.task.plan.measure)
-        return Outcome(trials, tuple(self.notes))
+        plan = self.task.plan
+        trials = without_drift([self.standing[each.name] for each in candidates], plan.require)
+        return Outcome(choose(trials, plan.measure), tuple(self.notes))
 
     def _is_baseline(self, candidate: Candidate) -> bool:
         return candidate._replace(name=BASELINE.name, accuracy=None) == BASELINE

@@ -5,7 +5,7 @@ import pytest
 from onnx import helper
 
 from policy_engine.measure import figures
-from policy_engine.measure.choice import choose, coverage_fault
+from policy_engine.measure.choice import choose, coverage_fault, without_drift
 from policy_engine.measure.figures import Block
 from policy_engine.measure.trial import Trial
 from policy_engine.policy.plan import Measure, Require
@@ -44,6 +44,18 @@ def test_the_winner_is_the_earliest_within_the_tolerance_of_the_best_that_passed
         "not_preferred",
         "over_limit",
     ]
+
+
+def test_times_are_restated_to_agree_with_the_ratios_unless_a_limit_judged_them():
+    trials = [
+        trial("a", latency_ms=10, p95_ms=20, speedup=1),
+        trial("b", latency_ms=15, p95_ms=15, speedup=2),
+    ]
+    assert [(each.latency_ms, each.p95_ms) for each in without_drift(trials, Require())] == [
+        (20, 40),
+        (10, 10),
+    ]
+    assert without_drift(trials, Require(max_latency=1)) == trials
 
 
 def test_coverage_limits():
