@@ -1,0 +1,54 @@
+"""Reads a facts file: a flat JSON or YAML map that describes a device."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+
+from policy_engine.policy import scalars
+from policy_engine.policy.declarations import Fact, FactValue, Scalar, Vocabulary
+from policy_engine.policy.matching import version_tuple
+from policy_engine.policy.nodes import Node, Text, parse, start_of
+from policy_engine.policy.problems import Invalid
+from policy_engine.policy.reader import Reader
+from policy_engine.policy.sources import read_source
+
+_PARSERS: dict[str, Callable[[str], Scalar]] = {
+    "text": str,
+    "int": scalars.integer,
+    "float": scalars.number,
+    "bool": scalars.boolean,
+}
+
+
+def load_facts(path: str | os.PathLike[str], vocabulary: Vocabulary) -> dict[str, FactValue]:
+    name = os.path.abspath(path)
+    try:
+        root = parse(name, read_source(name))
+    except Invalid as error:
+        raise error.at(start_of(name)).to_error() from None
+    reader = Reader(vocabulary)
+    facts = read_facts(reader, root)
+    if reader.problems:
+        raise min(reader.problems, key=lambda problem: problem.span).to_error()
+    return facts
+
+
+def read_facts(reader: Reader, node: Node) -> dict[str, FactValue]:
+    facts: dict[str, FactValue] = {}
+    for key, written in reader.entries(node).values():
+        fact = reader.fact(key)
+        if fact is None or (isinstance(written, Text) and written.is_null):
+            continue
+        if fact.type == "set":
+            facts[fact.name] = frozenset(member.text.lower() for member in reader.texts(written))
+        elif (value := reader.scalar(written, partial(_parse, fact))) is not None:
+            facts[fact.name] = value
+    return facts
+
+
+def _parse(fact: Fact, text: str) -> Scalar:
+    if fact.size:
+        return scalars.integer(text, low=0) if text.isdigit() else scalars.size(text)
+    if fact.type == "version":  # a device's version may have a suffix, unlike a policy's
+        return text if version_tuple(text) else scalars.version(text)
+    return _PARSERS[fact.type](text)

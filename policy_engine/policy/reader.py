@@ -1,0 +1,118 @@
+"""Takes nodes apart, noting each problem and carrying on, so that one pass finds them all."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import TypeVar
+
+from policy_engine.errors import Span
+from policy_engine.policy.declarations import Fact, Vocabulary
+from policy_engine.policy.nodes import Items, Node, Table, Text
+from policy_engine.policy.problems import Invalid, Problem, Severity, nearest, quote, suggest
+
+T = TypeVar("T")
+
+# Names compared in search of suggestions. Without a bound, many mistakes among many names are quadratic.
+_SUGGESTION_BUDGET = 200_000
+
+
+class Reader:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.problems: list[Problem] = []
+        self._facts = {name.lower(): fact for name, fact in vocabulary.facts.items()}
+        self._suggestion_budget = _SUGGESTION_BUDGET
+
+    def report(
+        self, code: str, span: Span, message: str, help: str | None = None, severity: Severity = "error"
+    ) -> None:
+        self.problems.append(Problem(code, span, message, help, severity))
+
+    def suggest(self, word: str, names: Collection[str]) -> str | None:
+        self._suggestion_budget -= len(names)
+        return suggest(word, names) if self._suggestion_budget > 0 else None
+
+    def unknown(self, kind: str, word: str, span: Span, names: Collection[str]) -> None:
+        self.report(f"unknown-{kind}", span, f"unknown {kind} {quote(word)}", self.suggest(word, names))
+
+    def unknown_runner(self, kind: str, word: str, span: Span, names: Collection[str]) -> None:
+        """An unknown provider or candidate, which is often a provider under ORT's name."""
+        for provider in self.vocabulary.providers.values():
+            if provider.ort_name.lower() == word.lower():
+                fix = f"use the short name {provider.name!r}"
+                self.report(f"unknown-{kind}", span, f"unknown {kind} {quote(word)}", fix)
+                return
+        self.unknown(kind, word, span, names)
+
+    def entries(self, node: Node | None) -> Mapping[str, tuple[Text, Node]]:
+        """A map's entries, by their keys in lower case. Here and below, None is a key left out."""
+        if not isinstance(node, Table):
+            self._expected("a map", node)
+            return {}
+        for key in node.repeats:
+            first = node.entries[key.text.lower()][0].span.line
+            self.report("duplicate-key", key.span, f"duplicate key {quote(key.text)}", f"see line {first}")
+        return node.entries
+
+    def fields(
+        self, node: Node | None, keys: Collection[str], required: Collection[str] = ()
+    ) -> dict[str, Node]:
+        """The values of a map whose keys are fixed."""
+        found = {}
+        strays = []
+        for name, (key, value) in self.entries(node).items():
+            if name in keys:
+                found[name] = value
+            else:
+                self.unknown("key", key.text, key.span, keys)
+                strays.append(name)
+        for name in required:
+            # A misspelt key is one mistake, not two.
+            if name not in found and isinstance(node, Table) and not (strays and nearest(name, strays)):
+                fix = "begin the file with `version: 1`" if name == "version" else None
+                self.report("missing-key", node.span, f"the key {name!r} is missing", fix)
+        return found
+
+    def items(self, node: Node | None, allow_empty: bool = True) -> list[Node]:
+        if not isinstance(node, Items):
+            fix = f"write [{node.text[:80]}]" if isinstance(node, Text) else None
+            self._expected("a list", node, fix)
+            return []
+        if not node.items and not allow_empty:
+            self.report("empty-list", node.span, "this list needs at least one entry")
+        return node.items
+
+    def texts(self, node: Node | None, allow_empty: bool = True) -> list[Text]:
+        return [text for item in self.items(node, allow_empty) if (text := self.text(item))]
+
+    def text(self, node: Node | None) -> Text | None:
+        if isinstance(node, Text) and not node.is_null:
+            return node
+        self._expected("a single value", node)
+        return None
+
+    def scalar(self, node: Node | None, parse: Callable[[str], T]) -> T | None:
+        if (text := self.text(node)) is None:
+            return None
+        try:
+            return parse(text.text)
+        except Invalid as error:
+            self.problems.append(error.at(text.span))
+            return None
+
+    def fact(self, key: Text) -> Fact | None:
+        name = key.text.lower()
+        if name in self._facts:
+            return self._facts[name]
+        if name.startswith("label.") and name != "label.":
+            return self._facts.setdefault(name, Fact(name, "text"))
+        fix = self.suggest(name, self.vocabulary.facts) or "facts of your own are written label.<name>"
+        self.report("unknown-fact", key.span, f"unknown fact {quote(key.text)}", fix)
+        return None
+
+    def _expected(self, wanted: str, node: Node | None, help: str | None = None) -> None:
+        if node is None:
+            return
+        if isinstance(node, Text):
+            found = "nothing" if node.is_null else quote(node.text)
+        else:
+            found = "a list" if isinstance(node, Items) else "a map"
+        self.report("wrong-type", node.span, f"expected {wanted}, found {found}", help)

@@ -1,0 +1,26 @@
+"""The device that a provider requires, as a condition."""
+
+from policy_engine.policy.declarations import Provider, Vocabulary
+from policy_engine.policy.nodes import from_python, start_of
+from policy_engine.policy.read_conditions import read_match
+from policy_engine.policy.reader import Reader
+from policy_engine.policy.types import AllOf, AnyOf, Condition, FactTest, Not
+
+
+def requirement(provider: Provider, vocabulary: Vocabulary) -> Condition:
+    """Where it cannot be read, as when the plugin behind a fact broke, it is met: the trial will tell."""
+    span = start_of(f"provider:{provider.name}")
+    condition, damaged = read_match(Reader(vocabulary), from_python(provider.requires or {}, span), span)
+    return AllOf((), span) if damaged else condition
+
+
+def with_benefit_of_doubt(condition: Condition, negated: bool = False) -> Condition:
+    """The condition for a partial description of a device: no missing fact can make it fail."""
+    span = condition.span
+    if isinstance(condition, FactTest):
+        if negated:
+            return AllOf((condition, FactTest(condition.fact, "exists", True, span)), span)
+        return AnyOf((condition, FactTest(condition.fact, "exists", False, span)), span)
+    if isinstance(condition, Not):
+        return Not(with_benefit_of_doubt(condition.part, not negated), span)
+    return type(condition)(tuple(with_benefit_of_doubt(part, negated) for part in condition.parts), span)

@@ -1,0 +1,35 @@
+"""Fact values on their way in from probes and out to JSON. A start from the cache imports this."""
+
+import math
+from typing import Any
+
+from policy_engine.policy.declarations import Fact, Facts, FactValue
+
+
+def facts_to_json(facts: Facts) -> dict[str, Any]:
+    return {
+        name: sorted(value) if isinstance(value, frozenset) else value
+        for name, value in sorted(facts.items())
+    }
+
+
+def coerce_fact(fact: Fact, value: object) -> FactValue:
+    """What a probe returned, in the form that matching expects. Raises ValueError where it doesn't fit."""
+    match fact.type, value:
+        case "bool", bool(truth):
+            return truth
+        case _, bool():
+            pass  # Python counts it as an int
+        case "text", str(text):
+            return text
+        case "int", int(count) if count >= 0 or not fact.size:
+            return count
+        case "float", int(amount) | float(amount) if math.isfinite(amount):
+            return float(amount)
+        # Never a float, which has already turned 1.10 into 1.1.
+        case "version", str() | int() if "0" <= str(value)[:1] <= "9":
+            return str(value)
+        case "set", set(members) | frozenset(members) | list(members) | tuple(members):
+            if all(isinstance(member, str) for member in members):
+                return frozenset(member.lower() for member in members)
+    raise ValueError(f"{fact.name} is declared as {fact.type}, which {value!r} is not")
