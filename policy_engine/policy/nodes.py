@@ -19,6 +19,7 @@ _HARMLESS_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float"
 # Aliases may add this many nodes, and a multiple of what is written, up to a ceiling.
 _FREE_ALIASED, _ALIASED_PER_WRITTEN, _MOST_ALIASED = 50_000, 20, 2_000_000
 _CHARACTERS_PER_NODE = 64
+_TOO_DEEP = f"this is nested more than {MAX_DEPTH} deep"
 _QUOTE_IT = "put quotes around text that begins with a sign such as *, &, ! or %"
 
 
@@ -109,6 +110,8 @@ class _Builder:
             line, column = error.context_mark.line, error.context_mark.column
         source = self._line(line)
         span = Span(self._name, line + 1, column + 1, 1, source)
+        if "nesting depth" in str(error.problem):  # libyaml reads ahead, and can meet its own limit first
+            return Invalid("too-deep", _TOO_DEEP, None, span)
         if source[column : column + 1] == "\t" or "\t" in source[: len(source) - len(source.lstrip())]:
             return Invalid("tab-indentation", "YAML does not allow a tab here", "use spaces instead", span)
         # YAML takes `>` for the start of folded text, and stumbles up to two characters later.
@@ -195,7 +198,7 @@ class _Builder:
 
     def _reach(self, depth: int, span: Span) -> None:
         if depth > MAX_DEPTH:
-            raise Invalid("too-deep", f"this is nested more than {MAX_DEPTH} deep", None, span)
+            raise Invalid("too-deep", _TOO_DEEP, None, span)
         if depth > self._deepest:
             self._deepest = depth
 

@@ -71,7 +71,7 @@ def link_chain(reader: Reader, head: Definition, definitions: Mapping[str, Defin
                 follow(definition.then if definition else (), (*path, name.text))
 
     follow(head.then, (head.candidate.name,))
-    followers = tuple(follower for follower in list(chain.values())[1:] if follower.provider != CPU)
+    followers = tuple(link._replace(then=()) for link in list(chain.values())[1:] if link.provider != CPU)
     return head._replace(candidate=head.candidate._replace(then=followers))
 
 
