@@ -30,6 +30,9 @@ def read_config(
     labels: Mapping[str, object] | None = None,
     cached_only: bool | None = None,
 ) -> Config:
+    _check_type("policy", policy, (str, os.PathLike), "a path")
+    _check_type("labels", labels, (Mapping,), "a dict")
+    _check_type("cached_only", cached_only, (int,), "True or False")
     return Config(
         policy=os.fspath(policy) if policy is not None else _variable("") or "builtin:default",
         cache_dirs=_cache_dirs(cache_dir),
@@ -39,6 +42,11 @@ def read_config(
         cached_only=_cached_only() if cached_only is None else cached_only,
         force=_variable("_FORCE") or None,
     )
+
+
+def _check_type(name: str, value: object, types: tuple[type, ...], wanted: str) -> None:
+    if value is not None and not isinstance(value, types):
+        raise PolicyEngineError(f"{name} must be {wanted}, not {type(value).__name__}")
 
 
 def _variable(suffix: str) -> str:
@@ -52,7 +60,9 @@ def _cache_dirs(given: PathArgument | Sequence[PathArgument] | None) -> tuple[st
             folder for folder in _variable("_CACHE_DIR").split(os.pathsep) if folder
         ] or _default_cache()
     else:
-        folders = [given] if isinstance(given, str | os.PathLike) else given
+        folders = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+    if not all(isinstance(folder, str | os.PathLike) and os.fspath(folder) for folder in folders):
+        raise PolicyEngineError(f"cache_dir must be a path or a list of paths, not {given!r}")
     return tuple(os.path.abspath(os.path.expanduser(folder)) for folder in folders)
 
 

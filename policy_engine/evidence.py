@@ -34,7 +34,7 @@ def gather_evidence(
         return Evidence("rules", ()), None
     decisions, any_workload = Decisions(case.site.store), not case.workload.given
     held = decisions.find(case.key, any_workload)
-    if manner.refresh:
+    if manner.refresh or (held and held.guessed and case.workload.feeds):  # real inputs beat a lucky guess
         stale = held
     wanted = held is None or held == stale or held.is_due
     # Made-up inputs never replace a decision that real ones proved.

@@ -9,7 +9,7 @@ from policy_engine.errors import ModelError
 from policy_engine.measure.arena import ModelRejected, Task
 from policy_engine.measure.choice import winner_of
 from policy_engine.measure.feeds import ASK_FOR_INPUTS, UnusableSeeds, seed_feed, show_shapes
-from policy_engine.measure.search import UNSETTLED, search
+from policy_engine.measure.search import search
 from policy_engine.policy.declarations import CPU
 from policy_engine.probing.cgroups import available_memory
 from policy_engine.probing.hosts import LocalHost
@@ -36,7 +36,7 @@ def measure(case: Case, deadline: float, progress: Callable[[str], None], previo
         progress=progress,
     )
     try:
-        trials, notes = search(task)
+        trials, notes, settled = search(task)
     except ModelRejected as error:
         if workload.feeds:
             raise ModelError(f"the model does not run on the given inputs: {error.message}") from None
@@ -49,8 +49,15 @@ def measure(case: Case, deadline: float, progress: Callable[[str], None], previo
         notes += (f"Input sizes were guessed ({guesses}); pass inputs or shapes to measure the real ones.",)
     if case.failed_probes:
         notes += (f"Facts may be missing, since a probe failed: {', '.join(case.failed_probes)}.",)
-    unsettled = (
-        case.failed_probes or not winner_of(trials) or any(trial.status in UNSETTLED for trial in trials)
-    )
+    unsettled = case.failed_probes or not winner_of(trials) or not settled
     setbacks = (previous.setbacks if previous else 0) + 1 if unsettled else 0
-    return Record(key, case.model.name, time.time(), trials, notes, workload.feeds is None, setbacks)
+    return Record(
+        key,
+        case.model.name,
+        time.time(),
+        trials,
+        notes,
+        workload.feeds is None,
+        bool(workload.guessed),
+        setbacks,
+    )

@@ -72,6 +72,7 @@ def ort_policy_providers():
     common = {"ort_name": "CPUExecutionProvider", "options": OPTIONS, "translate": _translate}
     return [
         Provider(name="standin", flags={"FAST": Flag()}, **common),
+        Provider(name="fragile", variants=lambda _: [[Settings(options={"on_open": "abort"})]], **common),
         Provider(
             name="tunable",
             defaults=lambda context: Settings(options={"sleep_ms": 20}),

@@ -13,6 +13,7 @@ from policy_engine import log
 from policy_engine.cache.digests import digest
 from policy_engine.cache.keys import Key, differences
 from policy_engine.cache.store import Store, Stored
+from policy_engine.measure.choice import winner_of
 from policy_engine.measure.trial import Trial, read_trials
 
 FOLDER = "decisions"
@@ -27,12 +28,18 @@ class Record(NamedTuple):
     trials: tuple[Trial, ...]
     notes: tuple[str, ...]
     seeded: bool  # measured on made-up inputs
+    guessed: bool  # and on sizes that nobody gave
     setbacks: int  # how many measurements in a row were provisional; 0 for a settled decision
 
     @property
     def is_due(self) -> bool:
         """Whether a provisional decision has waited long enough to be measured again."""
         return self.setbacks > 0 and time.time() >= self.created + wait_after(self.setbacks)
+
+    def serves(self, key: Key, any_workload: bool) -> bool:
+        # Failing one caller's expected outputs says nothing about a caller that expects none.
+        foreign_failure = any_workload and self.key["expected outputs"] and not winner_of(self.trials)
+        return not foreign_failure and not differences(self.key, key, any_workload)
 
     def to_dict(self) -> dict[str, Any]:
         return self._asdict() | {"trials": [trial.to_dict() for trial in self.trials]}
@@ -68,7 +75,7 @@ class Decisions:
             found += [
                 (None, each) for (folders, _), each in _unsaved.items() if folders == self._store.folders
             ]
-        fitting = [pair for pair in found if not differences(pair[1].key, key, any_workload)]
+        fitting = [pair for pair in found if pair[1].serves(key, any_workload)]
         if not fitting:
             return None
         path, record = max(fitting, key=lambda pair: pair[1].created)
@@ -93,7 +100,7 @@ class Decisions:
             _change(name, nearest.key[name], key[name])
             for name in differences(nearest.key, key, any_workload)
         ]
-        return "changed: " + ", ".join(changes)
+        return "changed: " + (", ".join(changes) or "expected outputs")
 
     def everything(self) -> Iterator[tuple[Stored, Record]]:
         for folder in self._store.names(FOLDER):

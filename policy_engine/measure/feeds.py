@@ -59,6 +59,7 @@ def read_workload(info: ModelInfo, inputs: Any, shapes: Any, expected: Any) -> W
 
 def seed_feed(info: ModelInfo, shapes: Shapes) -> Feed:
     random = np.random.default_rng(0)
+    length = next((shapes[each.name][1] for each in info.inputs if len(shapes.get(each.name, ())) > 1), 1)
     feed: Feed = {}
     for tensor in info.inputs:
         if tensor.dtype == "optional":
@@ -75,7 +76,9 @@ def seed_feed(info: ModelInfo, shapes: Shapes) -> Feed:
             feed[tensor.name] = np.asarray(random.random(shape, dtype=np.float32), dtype=tensor.dtype)
         elif count <= 4:
             # A few integers are lengths or switches, where 0 often means "nothing to do".
-            feed[tensor.name] = np.ones(shape, dtype=tensor.dtype)
+            feed[tensor.name] = np.full(shape, length if "len" in tensor.name.lower() else 1).astype(
+                tensor.dtype
+            )
         else:
             # Wide integers are indices and masks, and only 0 and 1 are valid for all of them.
             feed[tensor.name] = random.integers(256 if tensor.dtype == "uint8" else 2, size=shape).astype(
@@ -221,6 +224,12 @@ def _as_output(tensor: Tensor, value: Any) -> Any:
         return value
     try:
         # References often come from another framework, in float64.
-        return np.asarray(value).astype(tensor.dtype, casting="same_kind")
+        array = np.asarray(value).astype(tensor.dtype, casting="same_kind")
     except (TypeError, ValueError) as error:
         raise ModelError(f"the expected {tensor.name!r} is not an array of {tensor.dtype}") from error
+    if tensor.shape and array.ndim != len(tensor.shape):
+        raise ModelError(
+            f"the expected {tensor.name!r} has shape {list(array.shape)}, "
+            f"and the model gives {len(tensor.shape)} dimensions"
+        )
+    return array

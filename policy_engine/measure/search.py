@@ -16,12 +16,13 @@ from policy_engine.runtime.settings import BASELINE, describe, layer
 
 # How far behind the best a candidate may be and still be worth tuning.
 _REACH = {"rapid": 1.1, "normal": 1.25, "exhaustive": 4.0}
-UNSETTLED = ("crashed", "timed_out", "skipped")
+_UNSETTLED = ("crashed", "timed_out", "skipped")
 
 
 class Outcome(NamedTuple):
     trials: tuple[Trial, ...]
     notes: tuple[str, ...]
+    settled: bool = False  # nothing crashed, timed out or was left untried
 
 
 def search(task: Task) -> Outcome:
@@ -35,6 +36,7 @@ class _Search:
         self.task = arena.task
         self.standing: dict[str, Trial] = {}
         self.notes: list[str] = []
+        self.cut_short = False
 
     def run(self) -> Outcome:
         candidates = self.task.plan.candidates
@@ -54,7 +56,8 @@ class _Search:
         self._add_notes()
         plan = self.task.plan
         trials = without_drift([self.standing[each.name] for each in candidates], plan.require)
-        return Outcome(choose(trials, plan.measure), tuple(self.notes))
+        settled = not self.cut_short and not any(trial.status in _UNSETTLED for trial in trials)
+        return Outcome(choose(trials, plan.measure), tuple(self.notes), settled)
 
     def _is_baseline(self, candidate: Candidate) -> bool:
         return candidate._replace(name=BASELINE.name, accuracy=None) == BASELINE
@@ -95,6 +98,7 @@ class _Search:
             before = changes
             for variant in group:
                 if self._out_of_time():
+                    self.cut_short = True
                     return
                 if self._try_variant(candidate, layer(before, variant)):
                     changes = layer(before, variant)
@@ -107,6 +111,7 @@ class _Search:
         to_beat = held.cost * (1 - TIE) if held.status == "chosen" and held.cost else None
         entry = Entry(candidate, layer(self.task.environment.untuned(candidate), changes))
         trial = self.arena.attempt(entry, to_beat)
+        self.cut_short |= trial.status in _UNSETTLED
         cost = trial.cost if trial.status == "chosen" else None
         log.debug(f"{candidate.name} with {label}: {cost or trial.reason}")
         better = cost is not None and (to_beat is None or cost < to_beat)

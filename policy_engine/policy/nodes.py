@@ -121,7 +121,8 @@ class _Builder:
                 return mistake
         context = f" ({error.context})" if error.context else ""
         sign = re.search(r"[*&!%@`]", source[max(column - 1, 0) : column + 1])
-        return Invalid("yaml-syntax", f"malformed YAML: {error.problem}{context}", sign and _QUOTE_IT, span)
+        help = _QUOTE_IT if sign else "check the brackets, quotes and indentation here and just above"
+        return Invalid("yaml-syntax", f"malformed YAML: {error.problem}{context}", help, span)
 
     def _node(self, event: Any, depth: int) -> Node:
         span = self._span(event)

@@ -4,7 +4,6 @@ import os
 import stat
 
 from policy_engine.errors import PolicyError
-from policy_engine.policy.problems import suggest
 
 BUILTIN = "builtin:"
 KNOWN_ISSUES = "builtin:known-issues"
@@ -55,5 +54,5 @@ def _builtin_path(name: str) -> str:
     folder: str = policy_engine_policies.__path__[0]
     files = {BUILTIN + file[:-5]: file for file in os.listdir(folder) if file.endswith(".yaml")}
     if name not in files:
-        raise PolicyError(f"there is no policy {name}", suggest(name, files))
+        raise PolicyError(f"there is no policy {name}", "choose from: " + ", ".join(sorted(files)))
     return os.path.join(folder, files[name])

@@ -63,6 +63,7 @@ def test_bad_external_data(tmp_path, damage, words):
         ({"shapes": {"x": [10**9, 3, 32, 32]}}, "elements"),
         ({"expected": {"y": GOOD}}, "needs the `inputs`"),
         ({"inputs": {"x": GOOD}, "expected": {"z": GOOD}}, "no output 'z'"),
+        ({"inputs": {"x": GOOD}, "expected": {"y": GOOD[0]}}, "gives 4 dimensions"),
         ({"custom_ops": "absent.so"}, "operator library"),
     ],
 )
@@ -100,6 +101,15 @@ def test_a_bad_variable_is_named(monkeypatch, name, value):
     monkeypatch.setenv(f"ORT_POLICY_{name}", value)
     with pytest.raises(PolicyEngineError, match=f"ORT_POLICY_{name}"):
         Engine()
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("policy", {}), ("labels", ["a=b"]), ("cache_dir", 5), ("cache_dir", ""), ("cached_only", "0")],
+)
+def test_an_argument_of_the_wrong_type_is_named(name, value):
+    with pytest.raises(PolicyEngineError, match=f"{name} must be"):
+        Engine(**{name: value})
 
 
 def test_without_ort_the_error_names_the_install_command(conv_model):

@@ -112,6 +112,21 @@ def test_shapes_key_the_decision_and_a_call_without_inputs_takes_the_newest(conv
     assert source(conv_model, inputs=[feed(2), feed(3)]) == "measured"
 
 
+def test_real_inputs_replace_a_guess_of_the_same_shape(conv_model, source):
+    assert [source(conv_model), *(source(conv_model, inputs=feed(1)) for _ in "12")] == [
+        "measured",
+        "measured",
+        "cache",
+    ]
+
+
+def test_one_callers_wrong_expectation_does_not_spoil_other_calls(conv_model, source):
+    source(conv_model, inputs=feed(1))
+    with pytest.warns(PolicyEngineWarning):
+        assert source(conv_model, inputs=feed(1), expected={"y": np.zeros((1, 8, 32, 32))}) == "fallback"
+    assert source(conv_model) == "cache"
+
+
 def test_a_copied_cache_serves_a_copied_model_and_names_no_path(conv_model, source, cache_dir, tmp_path):
     source(conv_model)
     shutil.copytree(cache_dir, tmp_path / "copy")

@@ -44,6 +44,11 @@ def test_when_the_budget_runs_out_the_best_proven_candidate_wins(decide):
     assert decision.provisional
 
 
+def test_a_variant_that_crashes_leaves_the_candidate_standing_and_the_decision_provisional(decide):
+    decision = decide(["fragile"])
+    assert (decision.candidate, decision.provisional) == ("fragile", True)
+
+
 def test_a_budget_too_short_for_the_baseline_falls_back(decide):
     with pytest.warns(PolicyEngineWarning, match="budget"):
         assert decide(["cpu"], measure={"budget": "1ms"}).source == "fallback"
