@@ -51,7 +51,7 @@ def test_an_install_tunes_a_model(publish, source, conv_model, tmp_path, monkeyp
     monkeypatch.delenv("PYTHONPATH", raising=False)
     programs = tmp_path / "venv" / "bin"
     run(sys.executable, "-m", "venv", programs.parent, cwd=tmp_path)
-    run(programs / "pip", "install", "--no-compile", f"ort-policy[cpu] @ {publish(source)}", cwd=tmp_path)
+    run(programs / "pip", "install", "--no-compile", publish(source), "onnxruntime", cwd=tmp_path)
     shutil.rmtree(source)
 
     tune = [programs / "ort-policy", "tune", conv_model, "--shape", "x=1,3,32,32", "--json"]

@@ -171,7 +171,7 @@ def test_a_provisional_decision_is_retried_with_growing_waits(decide, monkeypatc
 
 
 def test_a_cached_winner_that_no_longer_attaches_is_a_miss(decide, monkeypatch):
-    policy = (["standin", "cpu"], {}, {"tolerance": "100000%"})
+    policy = (["standin", "cpu"], {}, {"tolerance": "10000%"})
     assert decide(*policy).candidate == "standin"
     monkeypatch.setenv("STANDIN_GONE", "1")
     decision = decide(*policy).create_session().decision
