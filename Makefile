@@ -3,7 +3,7 @@ BIN := .venv/bin
 STAMP := .venv/.installed
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-external test-all lint setup
+.PHONY: demo test test-external test-all lint bench setup
 
 demo: $(STAMP)
 	$(BIN)/python examples/demo.py
@@ -22,6 +22,9 @@ lint: $(STAMP)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+bench: $(STAMP)
+	$(BIN)/python -m benchmarks $(SECTIONS)
 
 setup: $(STAMP)
 

@@ -16,4 +16,8 @@ def _variants(context: Context) -> list[list[Settings]]:
 
 @hookimpl
 def ort_policy_providers() -> list[Provider]:
-    return [Provider(name="cpu", ort_name="CPUExecutionProvider", on_cpu=True, variants=_variants)]
+    return [
+        Provider(
+            name="cpu", ort_name="CPUExecutionProvider", on_cpu=True, compiled="graph", variants=_variants
+        )
+    ]

@@ -115,6 +115,7 @@ def ort_policy_providers() -> list[Provider]:
             needs="Intel hardware (on other x86-64 CPUs, use the onnxruntime-openvino build instead)",
             options=OPTIONS,
             booleans=("false", "true"),
+            compiled="context",
             defaults=_defaults,
             variants=_variants,
             translate=_translate,

@@ -19,9 +19,9 @@ from policy_engine.probing.gather import Gathered, model_facts
 from policy_engine.probing.installed import distributions
 from policy_engine.probing.registry import Registry
 from policy_engine.request import Request
+from policy_engine.runtime.options import DATA_FOLDER
+from policy_engine.runtime.pinning import Pin, pin_for
 from policy_engine.runtime.settings import Environment
-
-_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 class Site(NamedTuple):
@@ -43,12 +43,25 @@ class Case(NamedTuple):
     failed_probes: tuple[str, ...]
     key: Key
 
+    def pin(self) -> Pin | None:
+        """To the one shape that the caller promises."""
+        if not self.request.fixed_shapes:
+            return None
+        if self.workload.guessed:
+            raise ModelError(
+                f"fixed_shapes needs the sizes of {', '.join(map(repr, self.workload.guessed))}",
+                "pass `inputs` or `shapes`: a guess is no promise",
+            )
+        return pin_for(self.model.info, self.workload.shapes[0])
+
 
 def prepare(site: Site, host: Gathered, request: Request) -> Case:
     config, vocabulary = site.config, site.registry.vocabulary
     overrides = _overrides(site, request)
-    model = identify(request.model, request.name, overrides.config.get(_DATA_FOLDER), site.store)
+    model = identify(request.model, request.name, overrides.config.get(DATA_FOLDER), site.store)
     workload = read_workload(model.info, request.inputs, request.shapes, request.expected)
+    if request.fixed_shapes and any(each != workload.shapes[0] for each in workload.shapes):
+        raise ModelError("fixed_shapes promises one shape, and `inputs` has several")
     about_model = model_facts(site.registry, model.name, model.info)
     facts = host.facts | about_model.facts | config.labels
     plan = site.planner.forced(config.force, facts) if config.force else site.planner.plan(facts)

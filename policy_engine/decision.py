@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from policy_engine.case import Case
+from policy_engine.errors import PolicyEngineError
 from policy_engine.measure.trial import Trial
 from policy_engine.policy.declarations import Facts
 from policy_engine.policy.values import facts_to_json
@@ -49,12 +50,22 @@ class Decision:
 
     def session_options(self) -> Any:
         """A new `onnxruntime.SessionOptions` for the original model, providers included."""
+        self._refuse_if_pinned(by_name_will_do=True)
         return options.session_options(self._launch, self._case.environment.providers)
 
     @property
     def providers(self) -> list[Any]:
         """For code that takes only `providers=`. Raises where that cannot express the provider."""
+        self._refuse_if_pinned(by_name_will_do=False)
         return options.providers_argument(self._launch, self._case.environment.providers)
+
+    def _refuse_if_pinned(self, by_name_will_do: bool) -> None:
+        pin, provider = self._launch.pin, self._case.environment.providers[self.provider]
+        if pin and provider.static_shapes and not (by_name_will_do and pin.by_name):
+            raise PolicyEngineError(
+                f"{provider.name} would take no node of the original model, whose shapes are open",
+                "call decision.create_session(), which pins them",
+            )
 
     def explain(self) -> str:
         rule = f"rule {self.rule}" if self.rule else "no rule"

@@ -7,9 +7,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from policy_engine import log
+from policy_engine.cache import artifacts
 from policy_engine.cache.decisions import Decisions, Record
 from policy_engine.case import Case
 from policy_engine.measure.feeds import UnusableSeeds
+from policy_engine.runtime.pinning import pin_for
 from policy_engine.verdict import Evidence, untried
 
 _LOOK_AGAIN = 0.25  # seconds between looks at the cache while another process measures
@@ -29,19 +31,19 @@ def gather_evidence(
     """`stale` is a cached decision that proved wrong, and so is a miss."""
     plan = case.plan
     if case.site.config.force:
-        return Evidence("forced", ()), None
+        return Evidence("forced", (), pin=case.pin()), None
     if plan.rule is None or not plan.measure.enabled or not plan.candidates:
-        return Evidence("rules", ()), None
+        return Evidence("rules", (), pin=case.pin()), None
     decisions, any_workload = Decisions(case.site.store), not case.workload.given
     held = decisions.find(case.key, any_workload)
     if manner.refresh or (held and held.guessed and case.workload.feeds):  # real inputs beat a lucky guess
         stale = held
-    wanted = held is None or held == stale or held.is_due
+    wanted = held is None or held == stale or held.is_due or _lost_its_compiled_model(case, held)
     # Made-up inputs never replace a decision that real ones proved.
     if held and (
         not wanted or not can_measure(case) or (any_workload and not held.seeded and not manner.refresh)
     ):
-        return _from_record(held, "cache"), held
+        return _from_record(case, held, "cache"), held
     if held is None:
         miss = decisions.explain_miss(case.key, case.model.name, any_workload)
         log.info(f"{case.model.name} has no cached decision: {miss}")
@@ -51,7 +53,7 @@ def gather_evidence(
         if not can_measure(case):
             note = "There is no Python interpreter to start trials with, so the rules alone decided."
             log.warn(f"{case.model.name}: {note}")
-            return Evidence("rules", (), (note,)), None
+            return Evidence("rules", (), (note,), pin=case.pin()), None
     return _measure_in_turn(case, manner, started + plan.measure.budget, held, serves=held != stale)
 
 
@@ -91,7 +93,7 @@ def _measure_in_turn(
 
     with measuring_turn(case.site.store, keep_waiting) as our_turn:
         if record := newer() or (None if our_turn else held):
-            return _from_record(record, "cache"), record
+            return _from_record(case, record, "cache"), record
         if not our_turn:
             return Evidence(
                 "measured", untried(case.plan, "the budget ran out while another process measured")
@@ -106,8 +108,17 @@ def _measure_in_turn(
         # Figures for a file that was replaced meanwhile would be filed under the wrong content.
         if not case.model.has_changed():
             decisions.save(record)
-    return _from_record(record, "measured"), record
+            if held and held.compiled and held.key == record.key:
+                artifacts.discard(case.site.store, held.compiled)
+    return _from_record(case, record, "measured"), record
 
 
-def _from_record(record: Record, source: str) -> Evidence:
-    return Evidence(source, record.trials, record.notes, provisional=record.setbacks > 0)
+def _from_record(case: Case, record: Record, source: str) -> Evidence:
+    pin = pin_for(case.model.info, record.key["input shapes"][0]) if record.pinned else None
+    return Evidence(source, record.trials, record.notes, provisional=record.setbacks > 0, pin=pin)
+
+
+def _lost_its_compiled_model(case: Case, record: Record) -> bool:
+    """Where it cannot be made again, the decision stands and the original model serves."""
+    store = case.site.store
+    return bool(record.compiled and not artifacts.locate(store, record.compiled) and store.writable_root())

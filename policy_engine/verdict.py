@@ -10,6 +10,7 @@ from policy_engine.measure.trial import Trial
 from policy_engine.policy.declarations import Settings
 from policy_engine.policy.plan import Candidate, Plan
 from policy_engine.runtime.options import Launch, obstacle
+from policy_engine.runtime.pinning import Pin
 from policy_engine.runtime.settings import BASELINE, Environment
 
 # Candidates that failed outside a trial, each with its status and reason.
@@ -21,6 +22,7 @@ class Evidence(NamedTuple):
     trials: Sequence[Trial]  # empty where the rules alone decide
     notes: tuple[str, ...] = ()
     provisional: bool = False
+    pin: Pin | None = None
 
 
 class Verdict(NamedTuple):
@@ -47,6 +49,7 @@ def conclude(
     trials += tuple(Trial(**entry._asdict()) for entry in plan.excluded)
     source, winner = evidence.source, winner_of(trials)
     if winner:
+        environment = environment._replace(pin=evidence.pin)
         candidate = next(each for each in plan.candidates if each.name == winner.candidate)
         settings = Settings(**winner.settings) if winner.settings else environment.untuned(candidate)
         causes = _causes([trial for trial in trials if trial.candidate in setbacks])

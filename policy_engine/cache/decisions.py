@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from cachetools import LRUCache
 
 from policy_engine import log
+from policy_engine.cache.artifacts import Artifact
 from policy_engine.cache.digests import digest
 from policy_engine.cache.keys import Key, differences
 from policy_engine.cache.store import Store, Stored
@@ -30,6 +31,8 @@ class Record(NamedTuple):
     seeded: bool  # measured on made-up inputs
     guessed: bool  # and on sizes that nobody gave
     setbacks: int  # how many measurements in a row were provisional; 0 for a settled decision
+    pinned: bool = False  # measured with the model pinned to the key's shapes
+    compiled: Artifact | None = None
 
     @property
     def is_due(self) -> bool:
@@ -42,7 +45,10 @@ class Record(NamedTuple):
         return not foreign_failure and not differences(self.key, key, any_workload)
 
     def to_dict(self) -> dict[str, Any]:
-        return self._asdict() | {"trials": [trial.to_dict() for trial in self.trials]}
+        return self._asdict() | {
+            "trials": [trial.to_dict() for trial in self.trials],
+            "compiled": self.compiled._asdict() if self.compiled else None,
+        }
 
 
 def wait_after(setbacks: int) -> float:
@@ -52,7 +58,12 @@ def wait_after(setbacks: int) -> float:
 def read_record(stored: Stored) -> Record | None:
     try:
         record = Record(**{name: value for name, value in stored.content.items() if name in Record._fields})
-        return record._replace(trials=read_trials(stored.content["trials"]), notes=tuple(record.notes))
+        compiled = stored.content.get("compiled")
+        return record._replace(
+            trials=read_trials(stored.content["trials"]),
+            notes=tuple(record.notes),
+            compiled=Artifact(*(compiled[name] for name in Artifact._fields)) if compiled else None,
+        )
     except (TypeError, KeyError):
         return None
 

@@ -4,7 +4,8 @@ import hashlib
 import json
 import os
 import time
-from typing import Any
+import zlib
+from typing import Any, BinaryIO
 
 from policy_engine.cache.store import Store
 
@@ -29,17 +30,25 @@ def stamp(path: str) -> Stamp:
     return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
 
 
-def digest_file(path: str, store: Store) -> str:
+def digest_file(path: str, store: Store, fast: bool = False) -> str:
+    """`fast` takes CRC32, which finds damage at a third of the cost, and identifies nothing."""
     before = stamp(path)
-    key = "file-" + digest(os.path.realpath(path), before)
+    key = "file-" + digest(os.path.realpath(path), before, fast)
     if memo := store.recall(key):
         return str(memo["digest"])
     settled = is_settled(before)
     with open(path, "rb") as file:
-        result = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        result = _crc32(file) if fast else hashlib.file_digest(file, "sha256").hexdigest()[:32]
     if settled and stamp(path) == before:
         store.remember(key, {"digest": result})
     return result
+
+
+def _crc32(file: BinaryIO) -> str:
+    checksum = size = 0
+    while chunk := file.read(2**18):
+        checksum, size = zlib.crc32(chunk, checksum), size + len(chunk)
+    return f"{size}:{checksum:08x}"
 
 
 def is_settled(file: Stamp) -> bool:

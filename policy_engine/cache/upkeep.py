@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from policy_engine.cache import decisions
+from policy_engine.cache import artifacts, decisions
 from policy_engine.cache.store import TEMPORARY, Store, list_folder
 from policy_engine.errors import PolicyEngineError
 from policy_engine.measure.choice import winner_of
@@ -46,7 +46,7 @@ def prune(store: Store, max_size: int | None = None) -> Freed:
     removed = freed = 0
     for root in _writable(store):
         before = _size(root)
-        for path in _leftovers(root):
+        for path in _leftovers(root, {path for _, paths in entries for path in paths}):
             _remove(path)
         total = _size(root)
         for entry, paths in entries:
@@ -80,6 +80,10 @@ def _entries(store: Store) -> Iterator[tuple[Entry, list[str]]]:
     for stored, record in decisions.Decisions(store).everything():
         winner = winner_of(record.trials)
         paths = [stored.path]
+        if record.compiled:
+            paths.append(
+                os.path.join(stored.root, artifacts.FOLDER, os.path.basename(record.compiled.folder))
+            )
         entry = Entry(
             model=record.model,
             candidate=winner.candidate if winner else CPU,
@@ -93,8 +97,12 @@ def _entries(store: Store) -> Iterator[tuple[Entry, list[str]]]:
         yield entry, paths
 
 
-def _leftovers(root: str) -> Iterator[str]:
+def _leftovers(root: str, in_use: set[str]) -> Iterator[str]:
     now = time.time()
+    for name in list_folder(os.path.join(root, artifacts.FOLDER)):
+        path = os.path.join(root, artifacts.FOLDER, name)
+        if path not in in_use and now - _modified(path) > _ABANDONED:
+            yield path
     for folder, _, names in os.walk(root):
         for path in (os.path.join(folder, name) for name in names):
             age = now - _modified(path)

@@ -29,6 +29,7 @@ class Task(NamedTuple):
     """One model to measure."""
 
     model: str | bytes
+    has_open_shapes: bool
     feeds: Sequence[Feed]
     expected: Sequence[Feed] | None
     plan: Plan
@@ -232,6 +233,8 @@ class Arena:
             fault: str | None = f"it took none of the {sum(placement.left.values())} nodes"
         else:
             fault = None if provider.on_cpu else choice.coverage_fault(trial, self.task.plan.require)
+        if fault and provider.static_shapes and self.task.has_open_shapes and not self.task.environment.pin:
+            fault += f"; {provider.name} needs static shapes, so pass fixed_shapes=True (--fixed-shapes)"
         return replace(trial, status="low_coverage", reason=fault) if fault else trial
 
     def _partitions(self, placement: Placement) -> int:

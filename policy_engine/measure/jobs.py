@@ -4,11 +4,13 @@ import contextlib
 import sys
 import time
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from policy_engine.measure.figures import Block, Placement
+from policy_engine.policy.declarations import Provider
 from policy_engine.probing.registry import load_registry
+from policy_engine.runtime import compiled
 from policy_engine.runtime.options import CPU_ORT_NAME, Launch
 from policy_engine.runtime.ort import import_ort
 from policy_engine.runtime.session import open_session
@@ -30,14 +32,38 @@ _state = _State()
 
 
 def open_model(model: str | bytes, launch: Launch, plugins: Collection[str]) -> Opened:
-    import_ort()
-    providers = load_registry(only=plugins).vocabulary.providers
-    config = {**launch.candidate.config, "session.record_ep_graph_assignment_info": "1"}
-    launch = launch._replace(candidate=launch.candidate._replace(config=config))
+    providers = _providers(plugins)
+    launch = launch.adding(config={"session.record_ep_graph_assignment_info": "1"})
     started = time.perf_counter()
     _state.session = open_session(model, launch, providers)
     seconds = time.perf_counter() - started
     return Opened(seconds, _placement(providers[launch.candidate.provider].ort_name))
+
+
+def compile_model(
+    model: str | bytes, launch: Launch, plugins: Collection[str], folder: str
+) -> compiled.Signature:
+    _state.session = compiled.open_and_save(model, launch, _providers(plugins), folder)
+    return compiled.signature_of(_state.session)
+
+
+def open_stand_in(
+    model: str | bytes, launch: Launch, plugins: Collection[str], folder: str
+) -> tuple[float, compiled.Signature]:
+    providers = _providers(plugins)
+    started = time.perf_counter()
+    _state.session = compiled.open_compiled(model, launch, providers, folder)
+    return time.perf_counter() - started, compiled.signature_of(_state.session)
+
+
+def runnable(feeds: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Those of the feeds that the model takes."""
+    taken = []
+    for feed in feeds:
+        with contextlib.suppress(Exception):
+            _state.session.run(None, feed)
+            taken.append(feed)
+    return taken
 
 
 def answer(feeds: Sequence[dict[str, Any]]) -> tuple[list[dict[str, Any]], list[float]]:
@@ -84,6 +110,11 @@ def peak_memory() -> int:
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _providers(plugins: Collection[str]) -> Mapping[str, Provider]:
+    import_ort()  # here, so that it is not timed as part of opening
+    return load_registry(only=plugins).vocabulary.providers
 
 
 def _run_until(end: float) -> list[tuple[float, ...]]:

@@ -84,6 +84,11 @@ class Provider:
     requires: Mapping[str, Any] | None = None  # the device that it needs, written as a policy's `match`
     needs: str = ""  # the same in words: "an NVIDIA GPU"
     on_cpu: bool = False  # it shares the CPU provider's hardware, so coverage limits do not apply
+    static_shapes: bool = False  # it takes no node whose shapes are open
+    # How it keeps compiled work: as ORT's optimized graph, as an EP context, or in a folder of its own, in
+    # which case `cache_options` gives the options that point it to a folder.
+    compiled: Literal["graph", "context"] | None = None
+    cache_options: Callable[[str], Mapping[str, Scalar]] | None = None
     # Settings for whatever the candidate leaves unset.
     defaults: Callable[[Context], Settings] | None = None
     # What is worth tuning: each group holds alternatives, tried on top of the best so far.

@@ -6,11 +6,11 @@ from functools import partial
 
 from policy_engine.policy import scalars
 from policy_engine.policy.declarations import Fact, FactValue, Scalar, Vocabulary
-from policy_engine.policy.matching import version_tuple
 from policy_engine.policy.nodes import Node, Text, parse, start_of
 from policy_engine.policy.problems import Invalid
 from policy_engine.policy.reader import Reader
 from policy_engine.policy.sources import read_source
+from policy_engine.policy.values import version_tuple
 
 _PARSERS: dict[str, Callable[[str], Scalar]] = {
     "text": str,

@@ -1,25 +1,18 @@
 """Evaluates conditions against facts, and puts them into words."""
 
 import operator
-import re
 from fnmatch import fnmatchcase
 from typing import Any
 
 from policy_engine.policy.declarations import Fact, Facts, FactValue
 from policy_engine.policy.types import AllOf, AnyOf, Condition, FactTest, Not
+from policy_engine.policy.values import version_tuple
 
-_VERSION = re.compile(r"[0-9]{1,18}(?:\.[0-9]{1,18})*")
 _COMPARE = {"eq": operator.eq, "lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 _WORDS = {"eq": "is", "in": "is one of", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
 _WORDS |= {"glob": "matches", "contains": "contains"}
 _WANTED = {"eq": "", "in": "one of ", "lt": "below ", "lte": "at most ", "gt": "above ", "gte": "at least "}
 _WANTED |= {"glob": "like "}
-
-
-def version_tuple(text: str) -> tuple[int, ...]:
-    """The leading numbers: (6, 8, 0) for "6.8.0-45-generic", and () where there are none."""
-    found = _VERSION.match(text)
-    return tuple(map(int, found[0].split("."))) if found else ()
 
 
 def matches(condition: Condition, facts: Facts) -> bool:

@@ -1,9 +1,18 @@
 """Fact values on their way in from probes and out to JSON. A start from the cache imports this."""
 
 import math
+import re
 from typing import Any
 
 from policy_engine.policy.declarations import Fact, Facts, FactValue
+
+_VERSION = re.compile(r"[0-9]{1,18}(?:\.[0-9]{1,18})*")
+
+
+def version_tuple(text: str) -> tuple[int, ...]:
+    """The leading numbers: (6, 8, 0) for "6.8.0-45-generic", and () where there are none."""
+    found = _VERSION.match(text)
+    return tuple(map(int, found[0].split("."))) if found else ()
 
 
 def facts_to_json(facts: Facts) -> dict[str, Any]:

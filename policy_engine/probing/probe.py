@@ -30,6 +30,12 @@ class Tensor(NamedTuple):
         tuple[int | str | None, ...] | None
     )  # an open size is its name or None; None where the rank is open
 
+    @property
+    def is_open(self) -> bool:
+        """Whether it is a tensor that takes more than one shape."""
+        kind_is_tensor = self.dtype not in ("sequence", "map", "optional", "sparse_tensor", "unknown")
+        return kind_is_tensor and (self.shape is None or not all(isinstance(dim, int) for dim in self.shape))
+
 
 class ModelInfo(NamedTuple):
     """What a model's graph says about it."""

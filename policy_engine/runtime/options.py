@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 from policy_engine.errors import ModelError, PolicyEngineError
 from policy_engine.policy.declarations import CPU, Provider, Scalar
-from policy_engine.policy.matching import version_tuple
 from policy_engine.policy.plan import Candidate
+from policy_engine.policy.values import version_tuple
 from policy_engine.probing.installed import distributions
 from policy_engine.runtime.ort import built_in_providers, import_ort
+from policy_engine.runtime.pinning import Pin
 
 CPU_ORT_NAME = "CPUExecutionProvider"
+DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _ENUMS = {
     "graph_optimization_level": (
         "GraphOptimizationLevel",
@@ -41,6 +43,14 @@ class Launch(NamedTuple):
     candidate: Candidate  # with all its settings
     device: int = 0
     custom_ops: tuple[str, ...] = ()
+    pin: Pin | None = None
+
+    def adding(self, **sections: Mapping[str, Scalar]) -> "Launch":
+        """With more `options`, `session` or `config` entries."""
+        merged: dict[str, Any] = {
+            name: {**getattr(self.candidate, name), **more} for name, more in sections.items()
+        }
+        return self._replace(candidate=self.candidate._replace(**merged))
 
 
 def session_options(launch: Launch, providers: Mapping[str, Provider]) -> Any:
@@ -54,6 +64,9 @@ def session_options(launch: Launch, providers: Mapping[str, Provider]) -> Any:
     # Before the providers, some of which read the config as they are added.
     for key, text in launch.candidate.config.items():
         options.add_session_config_entry(key, text)
+    if launch.pin and launch.pin.by_name:
+        for dimension, size in launch.pin.by_name.items():
+            options.add_free_dimension_override_by_name(dimension, size)
     for library in launch.custom_ops:
         try:
             options.register_custom_ops_library(library)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from policy_engine.policy.declarations import CPU, Context, Facts, Provider, Scalar, Settings
 from policy_engine.policy.plan import Candidate
 from policy_engine.runtime.options import Launch
+from policy_engine.runtime.pinning import Pin
 
 BASELINE = Candidate(CPU, CPU)
 SECTIONS = ("options", "session", "config")
@@ -43,6 +44,7 @@ class Environment(NamedTuple):
     effort: str
     overrides: Settings
     custom_ops: tuple[str, ...]
+    pin: Pin | None = None
 
     def fixed(self, candidate: Candidate) -> Settings:
         """What the policy and the application set, which tuning leaves alone."""
@@ -69,7 +71,7 @@ class Environment(NamedTuple):
             config=settings.config,
             then=tuple(each._replace(options=self._follower_options(each)) for each in candidate.then),
         )
-        return Launch(completed, self.device, self.custom_ops)
+        return Launch(completed, self.device, self.custom_ops, self.pin)
 
     def _follower_options(self, follower: Candidate) -> dict[str, Scalar]:
         return {**self._defaults(follower).options, **follower.options}

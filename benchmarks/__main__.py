@@ -1,0 +1,20 @@
+import importlib
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.report import machine, write_section
+from tests import environments
+
+SECTIONS = ("inference", "start")
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+for name in sys.argv[1:] or SECTIONS:
+    if name not in SECTIONS:
+        sys.exit(f"the sections are: {', '.join(SECTIONS)}")
+    with tempfile.TemporaryDirectory() as scratch:
+        parts = importlib.import_module(f"benchmarks.{name}").run(Path(scratch))
+    parts.append(machine(environments.with_openvino() if name == "inference" else None))
+    write_section(name, parts)
+    print("\n\n".join(parts))

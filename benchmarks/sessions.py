@@ -1,0 +1,54 @@
+"""The contenders' sessions. All but `policy` are built with ORT alone, as a person would by hand."""
+
+import json
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import onnxruntime as ort
+
+OPENVINO = "OpenVINOExecutionProvider"
+
+
+def open_contender(model, spec, feeds=None):
+    if spec["kind"] == "policy":
+        from policy_engine import create_session
+
+        return create_session(model, inputs=feeds, cache_dir=spec["cache"], workers=spec.get("workers", 1))
+    options = ort.SessionOptions()
+    options.log_severity_level = 3
+    if spec["kind"] == "max_performance":
+        _openvino_devices()
+        options.set_provider_selection_policy(ort.OrtExecutionProviderDevicePolicy.MAX_PERFORMANCE)
+    for name, value in spec.get("session", {}).items():
+        level = name == "graph_optimization_level"
+        setattr(
+            options,
+            name,
+            getattr(ort.GraphOptimizationLevel, f"ORT_ENABLE_{value.upper()}") if level else value,
+        )
+    for key, value in spec.get("config", {}).items():
+        options.add_session_config_entry(key, value)
+    if "openvino" in spec:
+        _add_openvino(options, dict(spec["openvino"]))
+    return ort.InferenceSession(model, options, enable_fallback=False)
+
+
+def _openvino_devices():
+    """None where OpenVINO is built into this ORT."""
+    if OPENVINO in ort.get_available_providers():
+        return None
+    import onnxruntime_ep_openvino
+
+    ort.register_execution_provider_library("openvino", onnxruntime_ep_openvino.get_library_path())
+    return [each for each in ort.get_ep_devices() if each.ep_name == OPENVINO][:1]
+
+
+def _add_openvino(options, properties):
+    if (devices := _openvino_devices()) is not None:
+        options.add_provider_for_devices(devices, {"load_config": json.dumps({"CPU": properties})})
+        return
+    passed = {"device_type": "CPU"}
+    if threads := properties.pop("INFERENCE_NUM_THREADS", None):
+        passed["num_of_threads"] = threads
+    options.add_provider(OPENVINO, passed | {"load_config": json.dumps({"CPU": properties})})

@@ -1,0 +1,131 @@
+"""Compiled models: how each kind is written, and how it is opened as a stand-in for the original."""
+
+import os
+import shutil
+import weakref
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from policy_engine.policy.declarations import Provider
+from policy_engine.policy.plan import Candidate
+from policy_engine.runtime.options import Launch, Unavailable
+from policy_engine.runtime.session import open_session
+
+MODEL_FILE = "model.onnx"
+Signature = Mapping[str, Any]  # what a session tells about its model, by the method that tells it
+_ARGUMENTS = ("get_inputs", "get_outputs", "get_overridable_initializers")
+_METADATA = (
+    "custom_metadata_map",
+    "description",
+    "domain",
+    "graph_description",
+    "graph_name",
+    "producer_name",
+    "version",
+)
+
+
+def kind_of(candidate: Candidate, providers: Mapping[str, Provider]) -> str | None:
+    provider = providers[candidate.provider]
+    if provider.cache_options:
+        # A candidate that names a cache of its own keeps it.
+        return None if provider.cache_options("").keys() & candidate.options.keys() else "folder"
+    return None if candidate.then else provider.compiled
+
+
+def open_and_save(model: str | bytes, launch: Launch, providers: Mapping[str, Provider], folder: str) -> Any:
+    """Open the original, and have ORT write its compiled form into the folder."""
+    kind, path = kind_of(launch.candidate, providers), os.path.join(folder, MODEL_FILE)
+    if kind == "graph":
+        launch = launch.adding(
+            session={"optimized_model_filepath": path},
+            config={
+                "session.optimized_model_external_initializers_file_name": "weights.bin",
+                "session.optimized_model_external_initializers_min_size_in_bytes": "1024",
+                "session.save_external_prepacked_constant_initializers": "1",
+            },
+        )
+    elif kind == "context":
+        # Nodes left to the CPU keep their weights beside it, since one protobuf holds 2 GiB at most.
+        launch = launch.adding(
+            config={
+                "ep.context_enable": "1",
+                "ep.context_file_path": path,
+                "ep.context_embed_mode": "0",
+                "ep.context_model_external_initializers_file_name": "weights.bin",
+            }
+        )
+    else:
+        launch = _using_folder(launch, providers, folder)
+    return open_session(model, launch, providers)
+
+
+def open_compiled(model: str | bytes, launch: Launch, providers: Mapping[str, Provider], folder: str) -> Any:
+    kind = kind_of(launch.candidate, providers)
+    if kind == "folder":
+        return _open_with_copy(model, launch, providers, folder)
+    if kind == "graph":
+        launch = launch.adding(session={"graph_optimization_level": "disable"})
+    return open_session(os.path.join(folder, MODEL_FILE), launch._replace(pin=None), providers)
+
+
+def signature_of(session: Any) -> Signature:
+    metadata = session.get_modelmeta()
+    return {
+        "get_modelmeta": {name: getattr(metadata, name) for name in _METADATA},
+        **{
+            method: [
+                {"name": each.name, "type": each.type, "shape": each.shape}
+                for each in getattr(session, method)()
+            ]
+            for method in _ARGUMENTS
+        },
+    }
+
+
+def corrections(original: Signature, compiled: Signature) -> Signature:
+    """What a compiled session tells differently. Raises where it would take or give other tensors."""
+    for method in _ARGUMENTS:
+        names = [[(each["name"], each["type"]) for each in side[method]] for side in (original, compiled)]
+        # Outputs come back by position; inputs go in by name.
+        if names[0] != names[1] and (method == "get_outputs" or sorted(names[0]) != sorted(names[1])):
+            raise Unavailable(f"the compiled model has other {method.removeprefix('get_')}")
+    return {method: told for method, told in original.items() if compiled[method] != told}
+
+
+def correct(session: Any, signature: Signature) -> None:
+    for method, told in signature.items():
+        shown = (
+            [SimpleNamespace(**each) for each in told] if isinstance(told, list) else SimpleNamespace(**told)
+        )
+        setattr(session, method, lambda shown=shown: shown)
+
+
+def _using_folder(launch: Launch, providers: Mapping[str, Provider], folder: str) -> Launch:
+    cache_options = providers[launch.candidate.provider].cache_options
+    assert cache_options is not None
+    return launch.adding(options=cache_options(folder))
+
+
+def _open_with_copy(
+    model: str | bytes, launch: Launch, providers: Mapping[str, Provider], folder: str
+) -> Any:
+    """Such a provider writes to its folder while it serves, and the cache's files never change."""
+    import tempfile
+
+    copy, owner = tempfile.mkdtemp(prefix="ort-policy-"), os.getpid()
+
+    def remove() -> None:
+        if os.getpid() == owner:
+            shutil.rmtree(copy, ignore_errors=True)
+
+    try:
+        shutil.copytree(folder, copy, copy_function=shutil.copyfile, dirs_exist_ok=True)
+        os.chmod(copy, 0o700)
+        session = open_session(model, _using_folder(launch, providers, copy), providers)
+    except BaseException:
+        remove()
+        raise
+    weakref.finalize(session, remove)
+    return session
