@@ -33,4 +33,5 @@ $(STAMP): pyproject.toml
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[cpu,dev]"
 	$(BIN)/pip install --quiet --disable-pip-version-check --only-binary :all: --editable ".[openvino]" \
 		|| echo "OpenVINO could not be installed on this platform; carrying on with the CPU provider."
+	$(BIN)/python -m compileall -q policy_engine plugins policies
 	touch $@

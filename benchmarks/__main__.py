@@ -1,3 +1,4 @@
+import compileall
 import importlib
 import os
 import sys
@@ -10,6 +11,9 @@ from tests import environments
 SECTIONS = ("inference", "start")
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# As pip does for an installed wheel, and for ORT.
+for package in ("policy_engine", "plugins", "policies"):
+    compileall.compile_dir(package, quiet=1)
 for name in sys.argv[1:] or SECTIONS:
     if name not in SECTIONS:
         sys.exit(f"the sections are: {', '.join(SECTIONS)}")

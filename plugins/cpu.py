@@ -1,16 +1,29 @@
-"""ORT's own CPU provider."""
+"""ORT's own CPU provider. docs/measuring.md gives the measurements behind its variants."""
 
 from policy_engine.plugin import Context, Provider, Settings, hookimpl
+from policy_engine.policy.values import version_tuple
+
+from .tuning import fewer_threads
 
 
 def _variants(context: Context) -> list[list[Settings]]:
-    threads = context.threads
-    counts = {threads // 2, 1} if context.effort != "rapid" else {1}
-    groups = [
-        [Settings(session={"intra_op_num_threads": n}) for n in sorted(counts)[::-1] if 0 < n < threads]
-    ]
-    if threads > 1 and context.effort != "rapid":
+    thorough, exhaustive = context.effort != "rapid", context.effort == "exhaustive"
+    has_pool = context.threads > 1
+    groups = [[Settings(session={"intra_op_num_threads": count}) for count in fewer_threads(context)]]
+    if has_pool and (thorough or context.objective == "cpu_time"):
         groups.append([Settings(config={"session.intra_op.allow_spinning": "0"})])
+    # The last level only changes the layout of convolutions, which some depthwise ones lose by.
+    operators = context.facts.get("model.ops")
+    if exhaustive or (thorough and isinstance(operators, frozenset) and "conv" in operators):
+        groups.append([Settings(session={"graph_optimization_level": "extended"})])
+    if exhaustive or context.objective == "memory":
+        groups.append([Settings(session={"enable_cpu_mem_arena": False})])
+        groups.append([Settings(session={"enable_mem_pattern": False})])
+    if exhaustive and has_pool:
+        groups.append([Settings(config={"session.dynamic_block_base": "4"})])
+        if version_tuple(str(context.facts.get("ort.version"))) >= (1, 26):  # older ones ignore it silently
+            spins = [{"session.intra_op.spin_duration_us": micros} for micros in ("1000", "100")]
+            groups[1] += [Settings(config=spin) for spin in spins]
     return groups
 
 

@@ -11,6 +11,8 @@ from typing import Any
 from policy_engine.plugin import Context, Option, Provider, Settings, Wheel, hookimpl
 from policy_engine.policy.declarations import Scalar
 
+from .tuning import fewer_threads
+
 OPTIONS = {
     "device_type": Option(
         "text", "CPU (the default), GPU, GPU.n or NPU; built in, also AUTO:, HETERO:, MULTI:"
@@ -65,10 +67,12 @@ def _defaults(context: Context) -> Settings:
 
 
 def _variants(context: Context) -> list[list[Settings]]:
-    if _device(context.options) != "CPU" or context.effort == "rapid":
-        return []
-    counts = sorted({context.threads // 2, 1} - {0, context.threads}, reverse=True)
-    return [[Settings(options={"num_of_threads": count}) for count in counts]]
+    groups = []
+    if _device(context.options) == "CPU" and context.effort != "rapid":
+        groups.append([Settings(options={"num_of_threads": count}) for count in fewer_threads(context)])
+    if context.objective == "throughput" or context.effort == "exhaustive":
+        groups.append([Settings(options={"performance_hint": "THROUGHPUT"})])
+    return groups
 
 
 def _translate(options: Mapping[str, Scalar], from_wheel: bool) -> dict[str, Scalar]:

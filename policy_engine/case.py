@@ -69,7 +69,7 @@ def prepare(site: Site, host: Gathered, request: Request) -> Case:
     usable = facts.get("cpu.usable", 1)
     threads = max(1, usable // config.workers) if isinstance(usable, int) else 1
     environment = Environment(
-        vocabulary.providers, facts, threads, config.device, plan.measure.effort, overrides, custom_ops
+        vocabulary.providers, facts, threads, config.device, plan.measure, overrides, custom_ops
     )
     key = decision_key(
         model=model.digest,

@@ -72,11 +72,17 @@ def ort_policy_providers():
     common = {"ort_name": "CPUExecutionProvider", "options": OPTIONS, "translate": _translate}
     return [
         Provider(name="standin", flags={"FAST": Flag()}, **common),
+        Provider(
+            name="laddered",
+            defaults=lambda context: Settings(options={"sleep_ms": 2}),
+            variants=lambda context: [[Settings(options={"sleep_ms": ms}) for ms in (30, 20)]],
+            **common,
+        ),
         Provider(name="fragile", variants=lambda _: [[Settings(options={"on_open": "abort"})]], **common),
         Provider(
             name="tunable",
             defaults=lambda context: Settings(options={"sleep_ms": 20}),
-            variants=lambda context: [[Settings(options={"sleep_ms": ms}) for ms in (60, 2)]],
+            variants=lambda context: [[Settings(options={"sleep_ms": ms}) for ms in (60.0, 2.0)]],
             **common,
         ),
     ]

@@ -2,13 +2,12 @@
 
 import contextlib
 import os
-import shutil
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from policy_engine import log
 from policy_engine.cache.digests import digest_file
-from policy_engine.cache.store import TEMPORARY, Store, make_folders
+from policy_engine.cache.store import TEMPORARY, Store, make_folders, remove
 
 FOLDER = "compiled"
 
@@ -31,7 +30,7 @@ def staging(store: Store) -> Iterator[str | None]:
         yield folder
     finally:
         if folder:
-            shutil.rmtree(folder, ignore_errors=True)
+            remove(folder)
 
 
 def keep(store: Store, staged: str, candidate: str, signature: Mapping[str, Any]) -> Artifact | None:
@@ -71,6 +70,5 @@ def locate(store: Store, artifact: Artifact) -> str | None:
 
 
 def discard(store: Store, artifact: Artifact) -> None:
-    """Deleting is safe under a live session, whose files stay mapped."""
     if root := store.writable_root():
-        shutil.rmtree(os.path.join(root, FOLDER, artifact.folder), ignore_errors=True)
+        remove(os.path.join(root, FOLDER, artifact.folder))

@@ -157,6 +157,17 @@ def make_folders(root: str, relative: str) -> str:
     return root
 
 
+def remove(path: str) -> None:
+    """Deleting is safe under a live session, whose files stay mapped."""
+    import shutil  # not at the top: it loads three compression libraries
+
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+
+
 def _write_file(path: str, content: dict[str, Any]) -> None:
     document = json.dumps({"version": FORMAT, "crc32": _checksum(content), "content": content}, indent=1)
     temporary = f"{path}.{os.urandom(6).hex()}{TEMPORARY}"

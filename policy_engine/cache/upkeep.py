@@ -2,13 +2,12 @@
 
 import contextlib
 import os
-import shutil
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from policy_engine.cache import artifacts, decisions
-from policy_engine.cache.store import TEMPORARY, Store, list_folder
+from policy_engine.cache.store import TEMPORARY, Store, list_folder, remove
 from policy_engine.errors import PolicyEngineError
 from policy_engine.measure.choice import winner_of
 from policy_engine.policy.declarations import CPU
@@ -47,12 +46,12 @@ def prune(store: Store, max_size: int | None = None) -> Freed:
     for root in _writable(store):
         before = _size(root)
         for path in _leftovers(root, {path for _, paths in entries for path in paths}):
-            _remove(path)
+            remove(path)
         total = _size(root)
         for entry, paths in entries:
             if total > limit and entry.folder == os.path.dirname(root):
                 for path in paths:
-                    _remove(path)
+                    remove(path)
                 removed, total = removed + 1, total - entry.size
         freed += before - _size(root)
     return Freed(removed, freed)
@@ -68,7 +67,7 @@ def clear(store: Store) -> Freed:
         # The lock stays: removing it would let a second process measure beside the one that holds it.
         for name in list_folder(root):
             if not name.endswith(".lock"):
-                _remove(os.path.join(root, name))
+                remove(os.path.join(root, name))
     return Freed(count, before - sum(map(_size, roots)))
 
 
@@ -125,12 +124,3 @@ def _size(path: str) -> int:
         with contextlib.suppress(OSError):
             total += os.lstat(each).st_size
     return total
-
-
-def _remove(path: str) -> None:
-    """Deleting is safe under a live session, whose files stay mapped."""
-    if os.path.isdir(path) and not os.path.islink(path):
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        with contextlib.suppress(OSError):
-            os.unlink(path)

@@ -73,6 +73,7 @@ class Arena:
         self.one_at_a_time = False
         self.lost: list[tuple[Entry, TrialFault]] = []  # leaders that failed after they had passed
         self._children: list[Child] = []
+        self._spare: Child | None = None
         self._leader: _Leader
         self._baseline: _Leader
         throttled = "cpu.quota" in task.environment.facts
@@ -194,6 +195,7 @@ class Arena:
         task = self.task
         launch = task.environment.launch(*entry)
         opened: Opened = child.call(deadline, "open_model", task.model, launch, task.plugins)
+        self._await_spare(deadline)
         return opened
 
     def _open_baseline(self, child: Child, entry: Entry, deadline: float) -> Opened:
@@ -284,8 +286,26 @@ class Arena:
         return runner
 
     def _spawn(self) -> Child:
+        """Where there is a core to spare, the next trial's process starts up while this one opens its model."""
+        task = self.task
+        child = self._spare or self._start_child()
+        spare = (
+            task.environment.threads > 1 and not self.one_at_a_time and task.plan.require.max_startup is None
+        )
+        self._spare = self._start_child() if spare else None
+        return child
+
+    def _start_child(self) -> Child:
         self._children.append(Child())
         return self._children[-1]
+
+    def _await_spare(self, deadline: float) -> None:
+        """It must be idle before anything is timed."""
+        try:
+            if self._spare:
+                self._spare.call(deadline, "get_ready", self.task.plugins)
+        except TrialFault:
+            self._spare = None
 
     def _trial_deadline(self) -> float:
         return min(self.task.deadline, time.monotonic() + self.task.plan.measure.timeout)

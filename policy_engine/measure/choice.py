@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import median
 
 from policy_engine.measure.trial import PASSED, Trial
 from policy_engine.policy.plan import Measure, Require
@@ -48,7 +47,7 @@ def without_drift(trials: Sequence[Trial], require: Require) -> list[Trial]:
     def restate(trial: Trial) -> Trial:
         if not (trial.latency_ms and trial.speedup and trial.p95_ms):
             return trial
-        scale = median(baselines) / trial.speedup / trial.latency_ms
+        scale = sum(baselines) / len(baselines) / trial.speedup / trial.latency_ms
         return replace(trial, latency_ms=trial.latency_ms * scale, p95_ms=trial.p95_ms * scale)
 
     return [restate(trial) for trial in trials]

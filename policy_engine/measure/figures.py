@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
-HOPELESS = 2.0
+_HOPELESS = {2: 2.0, 3: 1.2}  # by rounds: how far behind every one of them must be
 _LEAST_ROUNDS = 6
 _CONFIDENCE = 2.5  # standard errors
 _MAD_TO_STANDARD_ERROR = 1.4826 * 1.2533  # of a median, under normal noise
@@ -67,7 +67,8 @@ def ratio(ours: Sequence[Block], theirs: Sequence[Block], objective: str, paired
 
 
 def is_hopeless(ratios: Sequence[float], borders: Iterable[float]) -> bool:
-    return len(ratios) >= 2 and min(ratios) > HOPELESS * max(borders)
+    behind = min(ratios) / max(borders)
+    return any(len(ratios) >= rounds and behind > factor for rounds, factor in _HOPELESS.items())
 
 
 def is_settled(ratios: Sequence[float], borders: Iterable[float]) -> bool:

@@ -31,6 +31,10 @@ class _State:
 _state = _State()
 
 
+def get_ready(plugins: Collection[str]) -> None:
+    _providers(plugins)
+
+
 def open_model(model: str | bytes, launch: Launch, plugins: Collection[str]) -> Opened:
     providers = _providers(plugins)
     launch = launch.adding(config={"session.record_ep_graph_assignment_info": "1"})

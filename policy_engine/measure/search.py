@@ -1,5 +1,6 @@
 """Decides what to try, and in which order: every candidate untuned, then variants of those within reach."""
 
+import math
 import time
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from policy_engine.runtime.settings import BASELINE, describe, layer
 
 # How far behind the best a candidate may be and still be worth tuning.
 _REACH = {"rapid": 1.1, "normal": 1.25, "exhaustive": 4.0}
+_CLEAR_LOSS = 1.15
 _UNSETTLED = ("crashed", "timed_out", "skipped")
 
 
@@ -100,13 +102,17 @@ class _Search:
                 if self._out_of_time():
                     self.cut_short = True
                     return
-                if self._try_variant(candidate, layer(before, variant)):
+                relative = self._try_variant(candidate, layer(before, variant))
+                if relative < 1 - TIE:
                     changes = layer(before, variant)
+                elif _CLEAR_LOSS < relative < math.inf and _is_ladder(group):
+                    break
 
-    def _try_variant(self, candidate: Candidate, changes: Settings) -> bool:
+    def _try_variant(self, candidate: Candidate, changes: Settings) -> float:
+        """Its cost over that of the best so far: 0 where it is the first to pass, infinite where it fails."""
         held, label = self.standing[candidate.name], describe(changes)
         if held.status not in ("chosen", "over_limit"):
-            return False
+            return math.inf
         self.task.progress(f"trying {candidate.name} with {label}")
         to_beat = held.cost * (1 - TIE) if held.status == "chosen" and held.cost else None
         entry = Entry(candidate, layer(self.task.environment.untuned(candidate), changes))
@@ -114,10 +120,10 @@ class _Search:
         self.cut_short |= trial.status in _UNSETTLED
         cost = trial.cost if trial.status == "chosen" else None
         log.debug(f"{candidate.name} with {label}: {cost or trial.reason}")
-        better = cost is not None and (to_beat is None or cost < to_beat)
-        kept = replace(trial, variant=label) if better else held
+        relative = math.inf if cost is None else cost * (1 - TIE) / to_beat if to_beat else 0
+        kept = replace(trial, variant=label) if relative < 1 - TIE else held
         self._record(replace(kept, variants={**held.variants, label: cost}))
-        return better
+        return relative
 
     def _record(self, trial: Trial) -> None:
         self.standing[trial.candidate] = trial
@@ -149,3 +155,13 @@ class _Search:
             self.notes.append("Memory was short, so candidates were timed one at a time, not side by side.")
         if self._out_of_time():
             self.notes.append("The budget ran out, so the best proven candidate won.")
+
+
+def _is_ladder(group: list[Settings]) -> bool:
+    """Steps of one number, such as a thread count: after a clear loss, further steps only lose more."""
+    changes = [{**each.options, **each.session, **each.config} for each in group]
+    values = [value for change in changes for value in change.values()]
+    one_setting = len({name for change in changes for name in change}) == 1
+    return (
+        one_setting and all(type(value) is int for value in values) and values == sorted(values, reverse=True)
+    )

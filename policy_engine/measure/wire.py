@@ -3,6 +3,7 @@
 Everything crosses by pipe, so feeds never touch a disk and a kill leaves no file behind.
 """
 
+import contextlib
 import os
 import pickle
 import signal
@@ -14,6 +15,7 @@ from typing import Any
 from policy_engine.errors import PolicyEngineError
 from policy_engine.measure import jobs
 from policy_engine.runtime.options import Unavailable
+from policy_engine.runtime.ort import import_ort
 
 GREETING = b"ort-policy trial\n"
 _PR_SET_PDEATHSIG = 1
@@ -27,6 +29,8 @@ def serve(parent: int) -> None:
     os.dup2(2, 1)
     replies.write(GREETING)
     replies.flush()
+    with contextlib.suppress(PolicyEngineError):  # the first job reports it
+        import_ort()
     while True:
         try:
             job, arguments = pickle.load(requests)

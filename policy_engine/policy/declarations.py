@@ -58,6 +58,7 @@ class Context:
     threads: int  # this process's share of the CPU
     device: int  # which visible GPU
     effort: str
+    objective: str
     options: Mapping[str, Scalar]  # what the candidate sets itself
 
 
@@ -91,7 +92,8 @@ class Provider:
     cache_options: Callable[[str], Mapping[str, Scalar]] | None = None
     # Settings for whatever the candidate leaves unset.
     defaults: Callable[[Context], Settings] | None = None
-    # What is worth tuning: each group holds alternatives, tried on top of the best so far.
+    # What is worth tuning: each group holds alternatives, tried on top of the best so far. A group that
+    # steps one whole number down ends at its first clear loss.
     variants: Callable[[Context], Sequence[Sequence[Settings]]] | None = None
     # Turns declared options into ORT's, given whether the wheel provides it. Raises ValueError on an
     # option that this form of the provider would ignore.

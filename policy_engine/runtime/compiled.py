@@ -1,7 +1,6 @@
 """Compiled models: how each kind is written, and how it is opened as a stand-in for the original."""
 
 import os
-import shutil
 import weakref
 from collections.abc import Mapping
 from types import SimpleNamespace
@@ -112,6 +111,7 @@ def _open_with_copy(
     model: str | bytes, launch: Launch, providers: Mapping[str, Provider], folder: str
 ) -> Any:
     """Such a provider writes to its folder while it serves, and the cache's files never change."""
+    import shutil
     import tempfile
 
     copy, owner = tempfile.mkdtemp(prefix="ort-policy-"), os.getpid()

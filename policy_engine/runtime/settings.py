@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import NamedTuple
 
 from policy_engine.policy.declarations import CPU, Context, Facts, Provider, Scalar, Settings
-from policy_engine.policy.plan import Candidate
+from policy_engine.policy.plan import Candidate, Measure
 from policy_engine.runtime.options import Launch
 from policy_engine.runtime.pinning import Pin
 
@@ -41,7 +41,7 @@ class Environment(NamedTuple):
     facts: Facts
     threads: int
     device: int
-    effort: str
+    measure: Measure
     overrides: Settings
     custom_ops: tuple[str, ...]
     pin: Pin | None = None
@@ -85,6 +85,7 @@ class Environment(NamedTuple):
             facts=self.facts,
             threads=self.threads,
             device=self.device,
-            effort=self.effort,
+            effort=self.measure.effort,
+            objective=self.measure.objective,
             options=candidate.options,
         )

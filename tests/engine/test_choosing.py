@@ -59,8 +59,12 @@ def test_each_limit_rejects(decide, limit, value, options):
 
 def test_a_candidate_stands_as_its_best_variant(decide):
     trial = trial_of(decide(["tunable"]), "tunable")
-    assert trial.variant == "sleep_ms=2"
-    assert list(trial.variants) == ["sleep_ms=60", "sleep_ms=2"]
+    assert trial.variant == "sleep_ms=2.0"
+    assert list(trial.variants) == ["sleep_ms=60.0", "sleep_ms=2.0"]
+
+
+def test_a_ladder_of_counts_ends_at_a_clear_loss(decide):
+    assert list(trial_of(decide(["laddered"]), "laddered").variants) == ["sleep_ms=30"]
 
 
 def test_what_a_candidate_sets_is_not_tuned(decide):

@@ -149,6 +149,7 @@ def test_real_models_stand_in_on_another_shape(name, provider, write_policy):
     policy = write_policy(POLICY.replace("[cpu]", f"[{provider}], on_failure: error"))
     env = environments.with_openvino() if provider == "openvino" else None
     path, same_signature, error = run_python(code, name, policy, env=env)
-    assert "compiled" in path
+    # The full OpenVINO build cannot load the EP contexts that it writes for a CPU, so none is kept there.
+    assert "compiled" in path or env not in (None, dict(os.environ))
     assert same_signature
     assert error < 1e-3

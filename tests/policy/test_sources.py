@@ -19,7 +19,7 @@ def test_a_folder_symlink_is_resolved_once(tmp_path):
 
 def test_builtins_load_and_a_wrong_name_gets_the_list():
     assert load_policy(locate("builtin:default"), VOCABULARY).rules[-1].prefer[0].text == "cpu"
-    with pytest.raises(PolicyError, match="choose from: .*builtin:default"):
+    with pytest.raises(PolicyError, match=r"choose from: .*builtin:default"):
         read_source("builtin:defualt")
 
 

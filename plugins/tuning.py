@@ -1,0 +1,13 @@
+"""What the providers that run on the CPU share when they list their variants."""
+
+from policy_engine.plugin import Context
+
+
+def fewer_threads(context: Context) -> list[int]:
+    """Counts below the budget, largest first. Small models lose more to waking threads than they gain."""
+    budget = context.threads
+    if context.effort == "exhaustive":
+        counts = {budget * 3 // 4, *(budget >> shift for shift in range(budget.bit_length()))}
+    else:
+        counts = {budget // 2, budget // 4, 1} if context.effort == "normal" else {budget // 4 or 1}
+    return sorted(counts - {0, budget}, reverse=True)
