@@ -286,7 +286,7 @@ class Arena:
         return runner
 
     def _spawn(self) -> Child:
-        """Where there is a core to spare, the next trial's process starts up while this one opens its model."""
+        """With a core to spare, the next trial's process starts up while this one opens its model."""
         task = self.task
         child = self._spare or self._start_child()
         spare = (
