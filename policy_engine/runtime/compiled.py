@@ -3,9 +3,12 @@
 import os
 import weakref
 from collections.abc import Mapping
+from copy import deepcopy
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+from policy_engine.errors import PolicyEngineError
 from policy_engine.policy.declarations import Provider
 from policy_engine.policy.plan import Candidate
 from policy_engine.runtime.options import Launch, Unavailable
@@ -66,7 +69,17 @@ def open_compiled(model: str | bytes, launch: Launch, providers: Mapping[str, Pr
         return _open_with_copy(model, launch, providers, folder)
     if kind == "graph":
         launch = launch.adding(session={"graph_optimization_level": "disable"})
-    return open_session(os.path.join(folder, MODEL_FILE), launch._replace(pin=None), providers)
+    session = open_session(os.path.join(folder, MODEL_FILE), launch._replace(pin=None), providers)
+    session.set_providers = _refuse_other_providers
+    return session
+
+
+def _refuse_other_providers(*_: Any, **__: Any) -> None:
+    """ORT's own method would drop the session first, and then fail on the compiled model."""
+    raise PolicyEngineError(
+        "this session's model is compiled for its provider, so set_providers cannot change it",
+        "make another session, with another policy or with ORT_POLICY_FORCE",
+    )
 
 
 def signature_of(session: Any) -> Signature:
@@ -95,10 +108,11 @@ def corrections(original: Signature, compiled: Signature) -> Signature:
 
 def correct(session: Any, signature: Signature) -> None:
     for method, told in signature.items():
-        shown = (
-            [SimpleNamespace(**each) for each in told] if isinstance(told, list) else SimpleNamespace(**told)
-        )
-        setattr(session, method, lambda shown=shown: shown)
+        setattr(session, method, partial(_shown, told))
+
+
+def _shown(told: Any) -> Any:
+    return [_shown(each) for each in told] if isinstance(told, list) else SimpleNamespace(**deepcopy(told))
 
 
 def _using_folder(launch: Launch, providers: Mapping[str, Provider], folder: str) -> Launch:

@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from policy_engine import Engine
+from policy_engine import Engine, PolicyEngineError
 from policy_engine.measure import compiling
 from policy_engine.runtime import compiled
 from tests import environments, models
@@ -153,3 +153,10 @@ def test_real_models_stand_in_on_another_shape(name, provider, write_policy):
     assert "compiled" in path or env not in (None, dict(os.environ))
     assert same_signature
     assert error < 1e-3
+
+
+def test_set_providers_is_refused_and_leaves_the_session_whole(start, model):
+    session = start()
+    with pytest.raises(PolicyEngineError, match="compiled for its provider"):
+        session.set_providers(["CPUExecutionProvider"])
+    assert_faithful(session, model)
