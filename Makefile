@@ -3,7 +3,7 @@ BIN := .venv/bin
 STAMP := .venv/.installed
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-external test-all lint bench setup
+.PHONY: demo test test-external test-all test-oldest lint bench docs setup
 
 demo: $(STAMP)
 	$(BIN)/python examples/demo.py
@@ -17,6 +17,9 @@ test-external: $(STAMP)
 test-all: $(STAMP)
 	$(BIN)/python -m pytest
 
+test-oldest: $(STAMP)
+	$(BIN)/python -m tests.environments onnxruntime==1.24.4 -- $(BIN)/python -m pytest -m "not external"
+
 lint: $(STAMP)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -25,6 +28,9 @@ lint: $(STAMP)
 
 bench: $(STAMP)
 	$(BIN)/python -m benchmarks $(SECTIONS)
+
+docs: $(STAMP)
+	$(BIN)/python tools/reference.py
 
 setup: $(STAMP)
 

@@ -3,7 +3,7 @@
 from policy_engine.plugin import Context, Provider, Settings, hookimpl
 from policy_engine.policy.values import version_tuple
 
-from .tuning import fewer_threads
+from .tuning import fewer_threads, has_convolutions
 
 
 def _variants(context: Context) -> list[list[Settings]]:
@@ -13,8 +13,7 @@ def _variants(context: Context) -> list[list[Settings]]:
     if has_pool and (thorough or context.objective == "cpu_time"):
         groups.append([Settings(config={"session.intra_op.allow_spinning": "0"})])
     # The last level only changes the layout of convolutions, which some depthwise ones lose by.
-    operators = context.facts.get("model.ops")
-    if exhaustive or (thorough and isinstance(operators, frozenset) and "conv" in operators):
+    if exhaustive or (thorough and has_convolutions(context)):
         groups.append([Settings(session={"graph_optimization_level": "extended"})])
     if exhaustive or context.objective == "memory":
         groups.append([Settings(session={"enable_cpu_mem_arena": False})])

@@ -2,11 +2,12 @@
 
 import os
 import re
-import sys
 from typing import Any
 
 from policy_engine.plugin import Host
 from policy_engine.probing.cgroups import cpu_quota, memory_limit
+
+from .android.properties import read_properties
 
 CPU_FOLDER = "/sys/devices/system/cpu"
 ARM_LIMITED = "0x41"
@@ -49,13 +50,8 @@ def read_linux(host: Host) -> dict[str, Any]:
 
 
 def _system(host: Host, has_cpuinfo: bool) -> tuple[str | None, str | None]:
-    properties = host.read("/system/build.prop") or ""
-    # An app may not read build.prop. Asking getprop starts a process, which plain Linux is spared.
-    if not host.local or hasattr(sys, "getandroidapilevel"):
-        properties = (host.run("getprop") or "") + "\n" + properties
-    if "ro.build." in properties:
-        release = re.search(r"ro\.build\.version\.release(?:\]: \[|=)([\d.]+)", properties)
-        return "android", release[1] if release else None
+    if properties := read_properties(host):
+        return "android", properties.get("ro.build.version.release")
     kernel = host.read("/proc/sys/kernel/osrelease")
     if host.local:
         return os.uname().sysname.lower(), kernel or os.uname().release

@@ -1,6 +1,11 @@
-"""What the providers that run on the CPU share when they list their variants."""
+"""What providers share when they list their variants."""
 
 from policy_engine.plugin import Context
+
+
+def has_convolutions(context: Context) -> bool:
+    operators = context.facts.get("model.ops")
+    return isinstance(operators, frozenset) and "conv" in operators
 
 
 def fewer_threads(context: Context) -> list[int]:

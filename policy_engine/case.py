@@ -5,6 +5,7 @@ import pickle
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from policy_engine import log
 from policy_engine.cache.digests import digest, digest_bytes, digest_file
 from policy_engine.cache.keys import Key, decision_key
 from policy_engine.cache.models import Model, identify
@@ -13,6 +14,7 @@ from policy_engine.cache.store import Store
 from policy_engine.config import Config
 from policy_engine.errors import ModelError
 from policy_engine.measure.feeds import Workload, read_workload
+from policy_engine.policy.config_support import ignored_keys
 from policy_engine.policy.declarations import Settings
 from policy_engine.policy.plan import Plan
 from policy_engine.probing.gather import Gathered, model_facts
@@ -65,6 +67,9 @@ def prepare(site: Site, host: Gathered, request: Request) -> Case:
     about_model = model_facts(site.registry, model.name, model.info)
     facts = host.facts | about_model.facts | config.labels
     plan = site.planner.forced(config.force, facts) if config.force else site.planner.plan(facts)
+    config_keys = {*overrides.config, *(key for candidate in plan.candidates for key in candidate.config)}
+    for ignored in ignored_keys(config_keys, str(facts["ort.version"])) if "ort.version" in facts else ():
+        log.warn(ignored)
     custom_ops = _custom_ops(request.custom_ops)
     usable = facts.get("cpu.usable", 1)
     threads = max(1, usable // config.workers) if isinstance(usable, int) else 1
@@ -90,9 +95,12 @@ def prepare(site: Site, host: Gathered, request: Request) -> Case:
 def _overrides(site: Site, request: Request) -> Settings:
     if not request.overrides:
         return Settings()
-    from policy_engine.policy.session_settings import read_overrides
+    from policy_engine.policy.session_settings import CONFIG_KEYS, read_overrides
 
-    return read_overrides(request.overrides, site.registry.vocabulary.providers.values())
+    overrides = read_overrides(request.overrides, site.registry.vocabulary.providers.values())
+    for key in sorted(overrides.config.keys() - CONFIG_KEYS.keys()):
+        log.warn(f"overrides: unknown config key {key!r}; ONNX Runtime ignores keys that it does not know")
+    return overrides
 
 
 def _custom_ops(given: Any) -> tuple[str, ...]:

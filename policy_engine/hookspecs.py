@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
+    from policy_engine.checks import DeviceCheck
     from policy_engine.decision import Decision
     from policy_engine.policy.declarations import Provider
     from policy_engine.probing.probe import ModelProbe, Probe
@@ -41,6 +42,12 @@ def ort_policy_providers() -> "Sequence[Provider]":
 
     Trial processes load the plugin again, so it must declare the same there.
     """
+    raise NotImplementedError
+
+
+@hookspec
+def ort_policy_checks() -> "Sequence[DeviceCheck]":
+    """Return checks for `doctor`. A service's start never calls this."""
     raise NotImplementedError
 
 

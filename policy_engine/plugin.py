@@ -1,12 +1,15 @@
 """The public names for plugin authors."""
 
+from policy_engine.checks import DeviceCheck, Finding
 from policy_engine.hookspecs import hookimpl
 from policy_engine.policy.declarations import Context, Fact, Flag, Option, Provider, Settings, Wheel
 from policy_engine.probing.probe import Host, ModelInfo, ModelProbe, Probe
 
 __all__ = [
     "Context",
+    "DeviceCheck",
     "Fact",
+    "Finding",
     "Flag",
     "Host",
     "ModelInfo",

@@ -23,8 +23,40 @@ def packages(*requirements):
     return {**os.environ, "PYTHONPATH": path}
 
 
+def conda_package(name):
+    """The prefix of a conda-forge package, installed once."""
+    prefix = FOLDER / f"conda-{name}"
+    if not (prefix / "complete").exists():
+        create = [
+            "micromamba",
+            "create",
+            "-qy",
+            "-p",
+            prefix,
+            "--override-channels",
+            "-c",
+            "conda-forge",
+            name,
+        ]
+        subprocess.run(create, check=True, stdout=subprocess.DEVNULL)
+        (prefix / "complete").touch()
+    return prefix
+
+
+def with_webgpu():
+    """On Mesa's software Vulkan driver."""
+    driver = conda_package("mesa-lavapipe") / "share/vulkan/icd.d/lvp_icd.x86_64.json"
+    software = {"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1", "VK_ICD_FILENAMES": str(driver)}
+    return packages("onnxruntime-ep-webgpu") | software
+
+
 def with_openvino():
     """The plugin wheel offers devices only on Intel hardware; the full build runs on any x86-64 CPU."""
     if "GenuineIntel" in Path("/proc/cpuinfo").read_text():
         return dict(os.environ)
     return packages("onnxruntime-openvino")
+
+
+if __name__ == "__main__":  # REQUIREMENT... -- COMMAND...
+    split = sys.argv.index("--")
+    os.execvpe(sys.argv[split + 1], sys.argv[split + 1 :], packages(*sys.argv[1:split]))

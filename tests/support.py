@@ -4,7 +4,12 @@ import sys
 import textwrap
 from pathlib import Path
 
+from click.testing import CliRunner
+
+from policy_engine.cli.main import main
+
 ROOT = Path(__file__).parent.parent
+COMMAND = [str(Path(sys.executable).with_name("ort-policy"))]
 
 
 def statuses(decision):
@@ -13,6 +18,26 @@ def statuses(decision):
 
 def trial_of(decision, name):
     return next(trial for trial in decision.trials if trial.candidate == name)
+
+
+def cli(*arguments):
+    """Runs the command in this process."""
+    return CliRunner(env={"COLUMNS": "80"}).invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def command(*arguments, **keywords):
+    """Runs the command in a new process."""
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **keywords
+    )
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        path = folder / name.lstrip("/")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
 
 
 def start_python(code, *arguments, **keywords):

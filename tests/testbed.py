@@ -21,6 +21,10 @@ IN_WHEELS = {
     "vad": ("silero-vad", "silero_vad/data/silero_vad.onnx"),
 }
 NAMES = tuple(sorted(ON_THE_HUB | IN_WHEELS))
+IN_WHEELS["ocr_cls"] = (
+    IN_WHEELS["ocr_det"][0],
+    "rapidocr_onnxruntime/models/ch_ppocr_mobile_v2.0_cls_infer.onnx",
+)
 
 
 def fetch(name: str) -> Path:

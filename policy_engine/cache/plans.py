@@ -105,6 +105,7 @@ def _reader_digest(vocabulary: Vocabulary) -> str:
     providers = [
         (
             (each.name, each.install, each.needs, repr(each.requires), list(each.flags)),
+            (each.conflicts, dict(each.session)),
             [(name, option.type, option.choices) for name, option in each.options.items()],
         )
         for each in vocabulary.providers.values()

@@ -4,25 +4,33 @@ from contextlib import suppress
 
 import click
 
-from policy_engine.cli.messages import print_json
-from policy_engine.cli.options import device_option, json_option
+from policy_engine.cli.messages import print_json, print_warning
+from policy_engine.cli.options import adb_option, device_option, dump_option, json_option
 from policy_engine.config import Config, read_config
 from policy_engine.errors import PolicyEngineError
 from policy_engine.policy.declarations import FactValue
 from policy_engine.policy.values import facts_to_json
+from policy_engine.probing.adb import AdbHost
+from policy_engine.probing.dump import DumpHost
 from policy_engine.probing.gather import gather_facts
 from policy_engine.probing.hosts import LocalHost
+from policy_engine.probing.probe import Host
 from policy_engine.probing.registry import Registry, load_registry
 from policy_engine.runtime.ort import import_ort
 
 
 @click.command()
+@dump_option
+@adb_option
 @device_option
 @json_option
-def facts(device: int | None, as_json: bool) -> None:
-    """Show what a policy can match on this machine."""
-    registry = load_registry()
-    found = facts_to_json(local_facts(registry, read_config(device=device)))
+def facts(dump: str | None, adb: str | None, device: int | None, as_json: bool) -> None:
+    """Show what a policy can match on this machine, or on another device."""
+    registry, config = load_registry(), read_config(device=device)
+    host = pick_host(dump, adb, config.device)
+    found = facts_to_json(local_facts(registry, config) if host.local else gather_facts(registry, host).facts)
+    if not found:
+        print_warning("no fact was found; a dump mirrors the device's files, and has getprop.txt at its top")
     if as_json:
         print_json(found)
         return
@@ -40,6 +48,14 @@ def facts(device: int | None, as_json: bool) -> None:
             value = str(value).lower()
         table.add_row(plain(name, "cyan"), plain(value))
     Screen().print(table)
+
+
+def pick_host(dump: str | None, adb: str | None, device: int) -> Host:
+    if dump is not None and adb is not None:
+        raise click.UsageError("give --dump or --adb, not both")
+    if dump is not None:
+        return DumpHost(dump, device)
+    return LocalHost(device) if adb is None else AdbHost(adb, device)
 
 
 def local_facts(registry: Registry, config: Config) -> dict[str, FactValue]:

@@ -12,7 +12,8 @@ from policy_engine.cli.messages import print_error, print_warning
 from policy_engine.errors import FleetError, NoCandidateError, PolicyEngineError
 from policy_engine.version import VERSION
 
-COMMANDS = ("tune", "explain", "facts", "cache")  # each is a module that holds a command of the same name
+# Each is a module that holds a command of the same name.
+COMMANDS = ("tune", "explain", "facts", "doctor", "cache")
 
 PROBLEM_FOUND = 1
 COULD_NOT_RUN = 2

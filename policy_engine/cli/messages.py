@@ -6,7 +6,9 @@ import unicodedata
 
 import click
 
+from policy_engine.checks import Finding
 from policy_engine.errors import PolicyEngineError, Span
+from policy_engine.policy.values import facts_to_json
 
 SOURCE_WIDTH = 70  # a longer line is shown around its span
 
@@ -24,27 +26,36 @@ def print_json(document: object) -> None:
 
 
 def print_warning(message: str) -> None:
-    _print_labelled("warning", "yellow", printable(message))
+    # Naming the stream lets a spinner that has replaced sys.stderr keep the line above itself.
+    click.echo(_labelled("warning", printable(message)), file=sys.stderr)
 
 
 def print_error(error: PolicyEngineError) -> None:
-    _print_labelled("error", "red", _paragraph(error.message))
-    if error.span:
-        _print_source(error.span)
-    if error.help:
-        _print_labelled("help", "cyan", _paragraph(error.help))
+    click.echo(_diagnostic("error", error.message, error.span, error.help), file=sys.stderr)
+
+
+def print_finding(finding: Finding) -> None:
+    label = f"{finding.severity}[{printable(finding.code)}]"
+    click.echo(_diagnostic(label, finding.message, finding.span, finding.help))
+    if finding.example is not None:
+        click.echo(_labelled("example", json.dumps(facts_to_json(finding.example))))
+
+
+def _diagnostic(label: str, message: str, span: Span | None, help: str | None) -> str:
+    lines = [_labelled(label, _paragraph(message)), *(_source(span) if span else ())]
+    return "\n".join([*lines, _labelled("help", _paragraph(help))] if help else lines)
 
 
 def _paragraph(text: str) -> str:
     return "\n  ".join(map(printable, text.split("\n")))
 
 
-def _print_labelled(label: str, colour: str, text: str) -> None:
-    # Naming the stream lets a spinner that has replaced sys.stderr keep the line above itself.
-    click.echo(f"{click.style(label + ':', fg=colour, bold=True)} {text}", file=sys.stderr)
+def _labelled(label: str, text: str) -> str:
+    colour = {"error": "red", "warning": "yellow"}.get(label.partition("[")[0], "cyan")
+    return f"{click.style(label + ':', fg=colour, bold=True)} {text}"
 
 
-def _print_source(span: Span) -> None:
+def _source(span: Span) -> list[str]:
     start = max(0, span.column - 1)
     first = max(0, start - SOURCE_WIDTH // 2) if start + span.length > SOURCE_WIDTH else 0
     last = first + SOURCE_WIDTH
@@ -53,9 +64,11 @@ def _print_source(span: Span) -> None:
     rest = printable(span.source[start:last]) + ("..." if len(span.source) > last else "")
     underline = click.style("^" * max(1, _width(marked)), fg="red", bold=True)
     gutter = " " * len(str(span.line))
-    click.echo(f"{gutter}--> {printable(span.file)}:{span.line}:{span.column}", err=True)
-    click.echo(f"{span.line} | {before}{rest}", err=True)
-    click.echo(f"{gutter} | {' ' * _width(before)}{underline}", err=True)
+    return [
+        f"{gutter}--> {printable(span.file)}:{span.line}:{span.column}",
+        f"{span.line} | {before}{rest}",
+        f"{gutter} | {' ' * _width(before)}{underline}",
+    ]
 
 
 def _width(text: str) -> int:

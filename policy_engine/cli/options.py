@@ -51,6 +51,10 @@ policy_option = click.option(
 name_option = click.option("--name", help="The fact model.name. Default: the file's stem.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device_option = click.option("--device", type=click.IntRange(min=0), metavar="N", help="Which visible GPU.")
+dump_option = click.option("--dump", metavar="DIR", help="Read a saved device in place of this machine.")
+adb_option = click.option(
+    "--adb", is_flag=False, flag_value="", metavar="[SERIAL]", help="Read an Android device through adb."
+)
 label_option = click.option(
     "--label", "labels", multiple=True, metavar="KEY=VALUE", callback=parse_pairs, help="The fact label.KEY."
 )

@@ -81,7 +81,13 @@ class Provider:
     wheel: Wheel | None = None
     options: Mapping[str, Option] = field(default_factory=dict)
     flags: Mapping[str, Flag] = field(default_factory=dict)
+    conflicts: Sequence[tuple[str, str]] = ()  # pairs of options or flags that cannot go together
     booleans: tuple[str, str] = ("0", "1")  # its spelling of false and true
+    device_option: str = ""  # the option that takes the GPU's index
+    config_prefix: str = ""  # built in, it reads its options only from session config entries named so
+    session: Mapping[str, Scalar] = field(default_factory=dict)  # the SessionOptions attributes that it needs
+    one_run_at_a_time: bool = False
+    preload: Callable[[], None] | None = None  # called before it is attached
     requires: Mapping[str, Any] | None = None  # the device that it needs, written as a policy's `match`
     needs: str = ""  # the same in words: "an NVIDIA GPU"
     on_cpu: bool = False  # it shares the CPU provider's hardware, so coverage limits do not apply

@@ -57,7 +57,8 @@ class _Device:
         self._denied: dict[str, str] = {}
         for deny in policy.denies:
             if not deny.damaged and matches(deny.match, facts):
-                reason = f"{deny.reason} (deny {deny.id})" if deny.reason else f"denied by {deny.id}"
+                origin = f"{deny.id}, see {deny.source}" if deny.source else deny.id
+                reason = f"{deny.reason} (deny {origin})" if deny.reason else f"denied by {origin}"
                 for provider in deny.providers:
                     self._denied.setdefault(provider.text, reason)
 

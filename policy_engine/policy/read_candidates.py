@@ -41,6 +41,7 @@ def read_candidate(reader: Reader, key: Text, node: Node) -> Definition | None:
         return None
     options = _options(reader, provider, fields.get("options"), spans)
     flags = _flags(reader, provider, fields.get("flags"), spans)
+    _check_conflicts(reader, provider, session, spans)
     candidate = Candidate(key.text.lower(), provider.name, options, flags, session, config, (), accuracy)
     return Definition(candidate, key.span, then, spans)
 
@@ -68,11 +69,29 @@ def link_chain(reader: Reader, head: Definition, definitions: Mapping[str, Defin
                 reader.report("repeated-provider", name.span, message)
             else:
                 chain[follower.provider] = follower
+                if follower.session or follower.config:
+                    message = f"the session and config of {name.text} do not apply where it follows"
+                    fix = f"set them on {head.candidate.name}"
+                    reader.report("ignored-setting", name.span, message, fix, "warning")
                 follow(definition.then if definition else (), (*path, name.text))
 
     follow(head.then, (head.candidate.name,))
     followers = tuple(link._replace(then=()) for link in list(chain.values())[1:] if link.provider != CPU)
     return head._replace(candidate=head.candidate._replace(then=followers))
+
+
+def _check_conflicts(
+    reader: Reader, provider: Provider, session: Mapping[str, Scalar], spans: Mapping[str, Span]
+) -> None:
+    for pair in provider.conflicts:
+        places = [spans.get(f"options.{name}") or spans.get(f"flags.{name}") for name in pair]
+        if places[0] and places[1]:
+            message = f"{provider.name} cannot take both {pair[0]} and {pair[1]}"
+            reader.report("conflicting-options", max(places[0], places[1]), message, "keep one of them")
+    for name, needed in provider.session.items():
+        if session.get(name, needed) != needed:
+            message = f"{provider.name} needs {name} to be {str(needed).lower()}"
+            reader.report("conflicting-options", spans[f"session.{name}"], message, "leave it out")
 
 
 def _options(

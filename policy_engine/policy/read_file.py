@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 
 _FILE_KEYS = ("version", "include", "candidates", "defaults", "rules", "deny", "waive")
 _RULE_KEYS = ("id", "match", "prefer", *TERM_KEYS)
-_DENY_KEYS = ("id", "match", "providers", "reason")
+_DENY_KEYS = ("id", "match", "providers", "reason", "source")
 
 
 @dataclass
@@ -113,6 +113,6 @@ def _deny(reader: Reader, node: Node) -> Deny:
         else:
             reader.unknown_runner("provider", text.text, text.span, known)
     reason = reader.scalar(fields.get("reason"), str.strip) or ""
-    return Deny(
-        identifier, match, tuple(providers), reason, span, damaged or _may_have_lost_match(node, fields)
-    )
+    source = reader.scalar(fields.get("source"), str.strip) or ""
+    damaged = damaged or _may_have_lost_match(node, fields)
+    return Deny(identifier, match, tuple(providers), reason, span, damaged, source)

@@ -36,6 +36,10 @@ ATTRIBUTES: Mapping[str, Setting] = {
 }
 
 CONFIG_KEYS: Mapping[str, Setting] = {
+    "ep.dml.disable_graph_fusion": _BOOL,
+    "ep.dml.disable_memory_arena": _BOOL,
+    "ep.dml.enable_cpu_sync_spinning": _BOOL,
+    "ep.dml.enable_graph_capture": _BOOL,
     "ep.dynamic.workload_type": Setting("choice", ("Default", "Efficient")),
     "ep.nnapi.partitioning_stop_ops": _TEXT,
     "mlas.disable_kleidiai": _BOOL,
@@ -114,6 +118,10 @@ _REFUSED_CONFIG_PREFIXES = {
 _MIRRORS = {f"session.{name}": name for name in (*ATTRIBUTES, *_REFUSED_ATTRIBUTES)} | {
     "session.log_id": "logid"
 }
+_RUN_KEYS = (
+    *("memory.enable_memory_arena_shrinkage", "disable_synchronize_execution_providers", "gpu_graph_id"),
+    *("qnn.htp_perf_mode", "qnn.htp_perf_mode_post_run", "qnn.rpc_control_latency", "qnn.lora_config"),
+)
 _ORT_SPELLINGS = {"ort_disable_all": "disable", "ort_sequential": "sequential", "ort_parallel": "parallel"}
 _ORT_SPELLINGS |= {f"ort_enable_{level}": level for level in ("basic", "extended", "layout", "all")}
 # Pointer options that ORT's own providers take, refused even where no plugin is there to declare them.
@@ -153,6 +161,8 @@ def config_key(written: str, providers: Iterable[Provider] = ()) -> str:
         if attribute in _REFUSED_ATTRIBUTES:
             fix = f"the attribute {attribute} cannot be set either: {_REFUSED_ATTRIBUTES[attribute]}"
         raise Invalid("ineffective-config-key", f"the config key {key} does nothing from Python", fix)
+    if key in _RUN_KEYS:
+        raise Invalid("ineffective-config-key", f"{key} does nothing on a session", "set it on RunOptions")
     for prefix, reason in _REFUSED_CONFIG_PREFIXES.items():
         if key.startswith(prefix):
             raise Invalid("refused-setting", f"{key} cannot be set: {reason}")

@@ -79,6 +79,7 @@ class Deny(NamedTuple):
     reason: str
     span: Span
     damaged: bool = False
+    source: str = ""  # where the reason is documented
 
 
 class Policy(NamedTuple):

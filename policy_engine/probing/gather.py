@@ -13,6 +13,7 @@ from policy_engine.probing.probe import Host, ModelInfo, ModelProbe, Probe
 from policy_engine.probing.registry import Registry
 
 PROBE_TIME_LIMIT = 5.0
+REMOTE_TIME_LIMIT = 60.0  # over adb, every file is a round trip
 
 
 class Gathered(NamedTuple):
@@ -20,20 +21,23 @@ class Gathered(NamedTuple):
     failed: tuple[str, ...]  # the probes whose facts may be missing
 
 
-def gather_facts(registry: Registry, host: Host) -> Gathered:
-    probes = [probe for probe in registry.probes if isinstance(probe, Probe)]
-    return _gather(probes, [partial(probe.read, host) for probe in probes])
+def gather_facts(registry: Registry, host: Host, without: str = "") -> Gathered:
+    probes = [probe for probe in registry.probes if isinstance(probe, Probe) and probe.name != without]
+    limit = PROBE_TIME_LIMIT if host.local else REMOTE_TIME_LIMIT
+    return _gather(probes, [partial(probe.read, host) for probe in probes], limit)
 
 
 def model_facts(registry: Registry, name: str, info: ModelInfo) -> Gathered:
     probes = [probe for probe in registry.probes if isinstance(probe, ModelProbe)]
-    return _gather(probes, [partial(probe.read, name, info) for probe in probes])
+    return _gather(probes, [partial(probe.read, name, info) for probe in probes], PROBE_TIME_LIMIT)
 
 
-def _gather(probes: Sequence[Probe | ModelProbe], reads: Sequence[Callable[[], object]]) -> Gathered:
+def _gather(
+    probes: Sequence[Probe | ModelProbe], reads: Sequence[Callable[[], object]], limit: float
+) -> Gathered:
     facts: dict[str, FactValue] = {}
     failed = []
-    for probe, (reading, failure) in zip(probes, run_all_guarded(reads, PROBE_TIME_LIMIT), strict=True):
+    for probe, (reading, failure) in zip(probes, run_all_guarded(reads, limit), strict=True):
         found, faults = ({}, [failure]) if failure else _checked(probe, reading)
         facts = found | facts  # the first to find a fact gives its value
         if faults:

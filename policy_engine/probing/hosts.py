@@ -1,4 +1,4 @@
-"""The devices that probes read."""
+"""This machine, as probes read it."""
 
 import os
 
@@ -40,5 +40,5 @@ class LocalHost:
                 timeout=COMMAND_TIME_LIMIT,
                 check=True,
             ).stdout
-        except (OSError, subprocess.SubprocessError):
+        except (OSError, subprocess.CalledProcessError):
             return None

@@ -8,7 +8,10 @@ from policy_engine.policy.declarations import Fact
 
 
 class Host(Protocol):
-    """A device as a probe sees it. Whatever is absent or unreadable is None or empty, never an error."""
+    """A device as a probe sees it. Whatever is absent or unreadable is None or empty.
+
+    A command that hangs, or a device that goes away, raises. Let it pass: it costs the probe a warning.
+    """
 
     local: bool  # it is this machine, so a probe may also call libraries and the operating system
     device: int  # which visible GPU the facts should describe

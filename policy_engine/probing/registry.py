@@ -12,6 +12,7 @@ from typing import Any
 import pluggy
 
 from policy_engine import hookspecs
+from policy_engine.checks import SEVERITIES, Finding
 from policy_engine.errors import PolicyEngineWarning
 from policy_engine.policy.declarations import Fact, Provider, Vocabulary
 from policy_engine.probing.guard import run_guarded
@@ -20,6 +21,7 @@ from policy_engine.probing.probe import ModelProbe, Probe
 from policy_engine.probing.validation import probe_fault, provider_fault
 
 PLUGIN_TIME_LIMIT = 10.0
+CHECK_TIME_LIMIT = 120.0
 PROBES_HOOK = "ort_policy_probes"
 PROVIDERS_HOOK = "ort_policy_providers"
 
@@ -64,6 +66,17 @@ class Registry:
                 else:
                     results.append((plugin, result))
         return results
+
+    def run_checks(self, kind: Any, *arguments: object) -> list[Finding]:
+        """The findings of every check of one kind. A check that breaks is a finding itself."""
+        findings: list[Finding] = []
+        for plugin, checks in self.call("ort_policy_checks"):
+            for check in checks if isinstance(checks, list | tuple) else ():
+                if isinstance(check, kind):
+                    found, failure = run_guarded(partial(_findings_of, check, arguments), CHECK_TIME_LIMIT)
+                    broken = Finding("broken-check", f"check '{check.name}' of plugin '{plugin}' {failure}")
+                    findings += [broken] if failure else found
+        return findings
 
     def _load(self, entry: EntryPoint) -> None:
         manager, failure = run_guarded(partial(_import_and_register, entry), PLUGIN_TIME_LIMIT)
@@ -117,6 +130,13 @@ class Registry:
 
     def _note(self, plugin: str, problem: str) -> None:
         self.problems += (f"plugin '{plugin}' {problem}",)
+
+
+def _findings_of(check: Any, arguments: Sequence[object]) -> list[Finding]:
+    found = list(check.run(*arguments))
+    if not all(isinstance(each, Finding) and each.severity in SEVERITIES for each in found):
+        raise TypeError("it must give Finding objects, each with a known severity")
+    return found
 
 
 def _import_and_register(entry: EntryPoint) -> pluggy.PluginManager:

@@ -21,6 +21,9 @@ def provider_fault(provider: object, plugin_of: Mapping[str, str]) -> str | None
     well_typed = {
         "options": _maps_names_to(provider.options, Option),
         "flags": _maps_names_to(provider.flags, Flag),
+        "session": isinstance(provider.session, Mapping),
+        "conflicts": isinstance(provider.conflicts, list | tuple)
+        and all(isinstance(pair, tuple) and len(pair) == 2 for pair in provider.conflicts),
         "wheel": isinstance(provider.wheel, Wheel | None),
         "requires": isinstance(provider.requires, Mapping | None),
     }

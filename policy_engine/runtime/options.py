@@ -73,6 +73,7 @@ def session_options(launch: Launch, providers: Mapping[str, Provider]) -> Any:
         except Exception as error:
             raise ModelError(f"cannot load the operator library {library}: {error}") from error
     for link in accelerated(launch.candidate):
+        _check_session(providers[link.provider], launch.candidate)
         _attach(options, providers[link.provider], link, launch.device)
     return options
 
@@ -86,7 +87,14 @@ def providers_argument(launch: Launch, providers: Mapping[str, Provider]) -> lis
                 f"{provider.name} is an ORT plugin, and `providers=` would silently run on the CPU instead",
                 "pass decision.session_options() and no providers, or call decision.create_session()",
             )
-        spelt = _spell(provider, link.options, False)
+        spelt = _spell(provider, link.options, False, launch.device)
+        if spelt and provider.config_prefix:
+            raise PolicyEngineError(
+                f"{provider.name} would silently ignore options that come through `providers=`",
+                "pass decision.session_options() and no providers, or call decision.create_session()",
+            )
+        if provider.preload:
+            provider.preload()
         entries.append((provider.ort_name, spelt) if spelt else provider.ort_name)
     return [*entries, CPU_ORT_NAME]
 
@@ -115,19 +123,31 @@ def obstacle(candidate: Candidate, providers: Mapping[str, Provider]) -> str | N
         if wheel and version_tuple(version) < version_tuple(wheel.min_ort):
             return f"{wheel.distribution} needs ONNX Runtime {wheel.min_ort} or later, and this is {version}"
         try:
+            _check_session(provider, candidate)
             _spell(provider, link.options, wheel is not None)
         except Unavailable as error:
             return error.message
     return None
 
 
+def _check_session(provider: Provider, candidate: Candidate) -> None:
+    """ORT would put such a setting right without a word."""
+    for name, needed in provider.session.items():
+        if candidate.session.get(name, needed) != needed:
+            raise Unavailable(f"{provider.name} needs {name} to be {str(needed).lower()}")
+
+
 def _attach(options: Any, provider: Provider, link: Candidate, device: int) -> None:
     from_wheel = uses_wheel(provider)
-    spelt = _spell(provider, link.options, from_wheel)
+    spelt = _spell(provider, link.options, from_wheel, device)
     try:
+        if provider.preload:
+            provider.preload()
         if from_wheel:
             options.add_provider_for_devices(_plugin_devices(provider, link.options, device), spelt)
         else:
+            for key, text in spelt.items() if provider.config_prefix else ():
+                options.add_session_config_entry(provider.config_prefix + key, text)
             options.add_provider(provider.ort_name, spelt)
     except Unavailable:
         raise
@@ -135,7 +155,15 @@ def _attach(options: Any, provider: Provider, link: Candidate, device: int) -> N
         raise Unavailable(f"{provider.name} does not load: {error}") from error
 
 
-def _spell(provider: Provider, options: Mapping[str, Scalar], from_wheel: bool) -> dict[str, str]:
+def _spell(
+    provider: Provider, options: Mapping[str, Scalar], from_wheel: bool, device: int = 0
+) -> dict[str, str]:
+    # Added here and never cached, since identical GPUs share a decision.
+    if device and provider.device_option:
+        options = {provider.device_option: device, **options}
+    for one, other in provider.conflicts:
+        if one in options and other in options:
+            raise Unavailable(f"{provider.name} cannot take both {one} and {other}")
     try:
         translated = provider.translate(options, from_wheel) if provider.translate else options
     except Exception as error:

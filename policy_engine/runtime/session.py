@@ -1,9 +1,11 @@
 """Opens sessions, with ORT's own fallback off and the provider checked."""
 
 import os
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from policy_engine.errors import PolicyEngineError
 from policy_engine.policy.declarations import Provider
 from policy_engine.runtime.options import (
     CPU_ORT_NAME,
@@ -15,6 +17,8 @@ from policy_engine.runtime.options import (
 )
 from policy_engine.runtime.ort import import_ort
 from policy_engine.runtime.pinning import rewrite_inputs
+
+_RUN_METHODS = ("run", "run_with_ort_values", "run_with_iobinding", "run_with_ortvaluevector")
 
 
 def open_session(model: str | bytes, launch: Launch, providers: Mapping[str, Provider]) -> Any:
@@ -33,4 +37,24 @@ def open_session(model: str | bytes, launch: Launch, providers: Mapping[str, Pro
     for provider in wanted:
         if provider.ort_name not in session.get_providers():
             raise Unavailable(f"{provider.name} did not attach: ORT made the session without it")
+    if any(provider.one_run_at_a_time for provider in wanted):
+        _lock_runs(session)
     return session
+
+
+def _lock_runs(session: Any) -> None:
+    lock = threading.RLock()
+
+    def locked(method: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*arguments: Any, **keywords: Any) -> Any:
+            with lock:
+                return method(*arguments, **keywords)
+
+        return run
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise PolicyEngineError("this provider allows one run at a time, which run_async cannot keep to")
+
+    for name in _RUN_METHODS:
+        setattr(session, name, locked(getattr(session, name)))
+    session.run_async = refuse

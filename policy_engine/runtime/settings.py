@@ -54,7 +54,8 @@ class Environment(NamedTuple):
     def untuned(self, candidate: Candidate) -> Settings:
         # An explicit count matters: left at 0, ORT takes the host's cores whatever the container allows.
         budget = Settings(session={"intra_op_num_threads": self.threads})
-        return layer(budget, self._defaults(candidate))
+        needed = [Settings(session=self.providers[link.provider].session) for link in candidate.chain]
+        return layer(budget, self._defaults(candidate), *needed)
 
     def variants(self, candidate: Candidate) -> list[list[Settings]]:
         declare = self.providers[candidate.provider].variants

@@ -5,11 +5,10 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from click.testing import CliRunner
 
 from policy_engine.cli.comparison import show_decision
-from policy_engine.cli.main import main
 from policy_engine.errors import NoCandidateError
+from tests.support import cli
 
 POLICY = """\
 version: 1
@@ -19,10 +18,6 @@ rules:
 """
 CPU_ONLY = "version: 1\nrules:\n  - {id: only, prefer: [cpu], measure: {effort: rapid}}\n"
 MAIN = "from policy_engine.cli.main import main; main()"
-
-
-def cli(*arguments):
-    return CliRunner(env={"COLUMNS": "80"}).invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
 def test_facts_are_a_facts_file_for_explain(tmp_path):

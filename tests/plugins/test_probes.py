@@ -7,11 +7,11 @@ import pytest
 from policy_engine.errors import PolicyEngineError
 from policy_engine.probing.hosts import LocalHost
 from policy_engine.probing.probe import ModelInfo, Tensor
+from policy_engine.testing import FakeHost
 from policy_engine_plugins import ort
 from policy_engine_plugins.host import read_host
 from policy_engine_plugins.host_desktop import read_macos
 from policy_engine_plugins.model import read_model
-from tests.probing.fake_host import FakeHost
 
 SERVER = {
     "/proc/cpuinfo": "".join(

@@ -1,7 +1,7 @@
 import pytest
 
 from policy_engine.probing.cgroups import available_memory, cpu_quota, memory_limit
-from tests.probing.fake_host import FakeHost
+from policy_engine.testing import FakeHost
 
 MIB = 2**20
 MEMINFO = {"/proc/meminfo": "MemTotal: 8388608 kB\nMemAvailable: 4194304 kB\n"}

@@ -42,7 +42,7 @@ def test_a_broken_plugin_costs_only_itself(fault, install_plugin):
     install_plugin("acme", source)
     with pytest.warns(PolicyEngineWarning, match=f"plugin 'acme'.*{message}"):
         loaded = load_registry()
-    assert loaded.vocabulary == sound.vocabulary
+    assert list(map(list, loaded.vocabulary)) == list(map(list, sound.vocabulary))
     assert len(loaded.problems) == 1
 
 

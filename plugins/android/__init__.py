@@ -1,0 +1,48 @@
+"""Facts about an Android device and its NNAPI drivers."""
+
+from policy_engine.plugin import Fact, Host, Probe, hookimpl
+
+from .properties import api_level, read_properties
+
+DEVICE_FACTS = (
+    Fact("android.api_level", "int", "the API level"),
+    Fact("android.fingerprint", "text", "the system build, which changes with every update"),
+    Fact("device.manufacturer", "text", "who made the phone"),
+    Fact("device.model", "text", "the phone's model, as `Build.MODEL` gives it"),
+)
+NNAPI_FACTS = (
+    Fact(
+        "nnapi.drivers", "set", "the vendor's NNAPI drivers; missing where nothing that lists them was read"
+    ),
+    Fact("nnapi.accelerators", "set", "the drivers that are neither a CPU nor one of Android's samples"),
+    Fact("nnapi.hal_version", "version", "the newest driver interface: 1.0 to 1.3 for HIDL, 2.n for AIDL n"),
+    Fact("nnapi.feature_level", "int", "the runtime's level, from 1; after API 30, only where it is stated"),
+    Fact("nnapi.services", "set", "running init services named like a driver: a hint only", keyed=False),
+)
+
+
+@hookimpl
+def ort_policy_probes() -> list[Probe]:
+    return [
+        Probe(name="android", facts=DEVICE_FACTS, read=read_device),
+        Probe(name="nnapi", facts=NNAPI_FACTS, read=_read_nnapi),
+    ]
+
+
+def read_device(host: Host) -> dict[str, object]:
+    properties = read_properties(host)
+    return {
+        "android.api_level": api_level(properties),
+        "android.fingerprint": properties.get("ro.build.fingerprint"),
+        "device.manufacturer": properties.get("ro.product.manufacturer"),
+        "device.model": properties.get("ro.product.model"),
+    }
+
+
+def _read_nnapi(host: Host) -> dict[str, object]:
+    properties = read_properties(host)
+    if host.local and not properties:
+        return {}
+    from .drivers import read_nnapi
+
+    return read_nnapi(host, properties)

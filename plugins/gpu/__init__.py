@@ -1,0 +1,35 @@
+"""Facts about the GPU that `device` picks, and about NVIDIA's libraries."""
+
+from policy_engine.plugin import Fact, Host, Probe, hookimpl
+
+from .nvidia import read_cuda_libraries, read_nvidia
+from .others import read_other_gpu
+
+GPU_FACTS = (
+    Fact("gpu.count", "int", "the visible GPUs; NVIDIA's alone, where its driver runs", keyed=False),
+    Fact("gpu.vendor", "text", "nvidia, amd, intel, qualcomm, arm, imagination, apple, ..."),
+    Fact("gpu.model", "text", "its name, or its PCI id (1002:7590) where the system gives no name"),
+    Fact(
+        "gpu.driver", "version", "the driver's version: 762.10 for Adreno's V@0762.10, 34.0 for Mali's r34p0"
+    ),
+    Fact("gpu.kernel_driver", "text", "Linux's driver for it: amdgpu, i915, panfrost, ..."),
+    Fact("nvidia.driver", "version", "NVIDIA's driver"),
+    Fact("nvidia.compute_capability", "version", "the GPU's compute capability"),
+    Fact("nvidia.l4t", "version", "a Jetson's release of Linux for Tegra"),
+)
+LIBRARY_FACTS = (
+    Fact("cuda.version", "version", "the CUDA runtime that loads: the major that ORT needs, else the newest"),
+    Fact("cudnn.version", "version", "the newest cuDNN that loads"),
+)
+
+
+@hookimpl
+def ort_policy_probes() -> list[Probe]:
+    return [
+        Probe(name="gpu", facts=GPU_FACTS, read=read_gpu),
+        Probe(name="cuda", facts=LIBRARY_FACTS, read=read_cuda_libraries),
+    ]
+
+
+def read_gpu(host: Host) -> dict[str, object]:
+    return read_nvidia(host) or read_other_gpu(host)

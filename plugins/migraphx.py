@@ -1,0 +1,54 @@
+"""AMD's MIGraphX, which replaced the ROCm provider."""
+
+import os
+from collections.abc import Mapping
+
+from policy_engine.plugin import Context, Option, Provider, Settings, hookimpl
+from policy_engine.policy.declarations import Scalar
+
+from .cuda import ARENA_STRATEGY
+
+_PRECISIONS = [f"migraphx_{kind}_enable" for kind in ("fp16", "bf16", "fp8", "int8")]
+OPTIONS = {
+    "device_id": Option("int", "the engine's `device` by default"),
+    **dict.fromkeys(_PRECISIONS, Option("bool", lowers_precision=True)),
+    **dict.fromkeys(
+        ("migraphx_int8_use_native_calibration_table", "migraphx_exhaustive_tune"), Option("bool")
+    ),
+    **dict.fromkeys(("migraphx_int8_calibration_table_name", "migraphx_model_cache_dir"), Option("path")),
+    "migraphx_mem_limit": Option("size"),
+    "migraphx_arena_extend_strategy": ARENA_STRATEGY,
+    **{f"migraphx_external_{name}": Option("pointer") for name in ("alloc", "free", "empty_cache")},
+}
+_OVERRIDING_VARIABLES = {name: f"ORT_{name.upper()}" for name in (*_PRECISIONS, "migraphx_exhaustive_tune")}
+_OVERRIDING_VARIABLES["migraphx_model_cache_dir"] = "ORT_MIGRAPHX_MODEL_CACHE_PATH"
+
+
+def _translate(options: Mapping[str, Scalar], _from_wheel: bool) -> Mapping[str, Scalar]:
+    for name, value in options.items():
+        variable = _OVERRIDING_VARIABLES.get(name, "")
+        if os.environ.get(variable, "") not in ("", str(int(value) if isinstance(value, bool) else value)):
+            raise ValueError(f"{variable} is set, and would silently override {name}")
+    return options
+
+
+def _variants(context: Context) -> list[list[Settings]]:
+    return [[Settings(options={"migraphx_exhaustive_tune": True})]] if context.effort == "exhaustive" else []
+
+
+@hookimpl
+def ort_policy_providers() -> list[Provider]:
+    return [
+        Provider(
+            name="migraphx",
+            ort_name="MIGraphXExecutionProvider",
+            install="pip install onnxruntime-migraphx, in place of onnxruntime",
+            requires={"gpu.vendor": "amd"},
+            needs="an AMD GPU",
+            options=OPTIONS,
+            device_option="device_id",
+            cache_options=lambda folder: {"migraphx_model_cache_dir": folder},
+            variants=_variants,
+            translate=_translate,
+        )
+    ]

@@ -1,0 +1,26 @@
+# yaml-language-server: $schema=../schemas/policy.schema.json
+# Android phones. The same model is twice as fast with NNAPI on one phone and wrong on the next, so it is
+# always timed and checked, never assumed.
+version: 1
+
+candidates:
+  npu:
+    provider: nnapi
+    flags: [USE_FP16, CPU_DISABLED]  # without CPU_DISABLED, NNAPI may run its slow reference kernels unseen
+    accuracy: {min_cosine: 0.999}
+
+defaults:
+  measure: {tolerance: 20%}  # in the same ballpark, the accelerator wins: it saves power
+  require: {min_coverage: 75%, max_partitions: 2}
+
+rules:
+  - id: nnapi-deprecated  # from Android 15, vendors are dropping their drivers
+    match: {android.api_level: {gte: 35}}
+    prefer: [xnnpack, cpu, npu]
+    measure: {tolerance: 5%}
+  - id: nnapi
+    match: {android.api_level: {gte: 29}}
+    prefer: [npu, xnnpack, cpu]
+  - id: no-nnapi  # before API 29 an app cannot keep NNAPI off its reference kernels
+    prefer: [xnnpack, cpu]
+    measure: {tolerance: 5%}

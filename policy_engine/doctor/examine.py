@@ -1,0 +1,139 @@
+"""Examines a device. ONNX Runtime is only ever imported in a child, since the import itself may crash."""
+
+import importlib.metadata
+import re
+import time
+from collections.abc import Callable
+
+from policy_engine.checks import DeviceCheck, Finding
+from policy_engine.doctor.report import Report, Standing
+from policy_engine.measure.child import Child, TrialFault
+from policy_engine.policy.declarations import CPU, Facts, Provider, Settings
+from policy_engine.policy.plan import Candidate, Measure
+from policy_engine.policy.planning import INSTALLED, forced_plan
+from policy_engine.policy.types import Policy
+from policy_engine.policy.values import version_tuple
+from policy_engine.probing.gather import gather_facts
+from policy_engine.probing.installed import distributions
+from policy_engine.probing.probe import Host
+from policy_engine.probing.registry import Registry
+from policy_engine.runtime.ort import INSTALL
+from policy_engine.runtime.settings import Environment
+
+TIME_LIMIT = 60.0
+_SMALL_MODEL = """
+<ir_version: 9, opset_import: ["": 17]>
+check (float[1,1,4,4] x) => (float[1,1,3,3] y) <float[1,1,2,2] w = {1, 2, 3, 4}> { y = Conv(x, w) }
+"""
+_REINSTALL = "uninstall every onnxruntime build, then install one; on SIGILL, try another release"
+
+
+def examine(host: Host, registry: Registry, policy: Policy, progress: Callable[[str], None]) -> Report:
+    findings = [
+        Finding("broken-plugin", each, "repair or uninstall it", "error") for each in registry.problems
+    ]
+    facts = _local_facts(host, registry, findings) if host.local else _probed(host, registry, findings)
+    providers = sorted(registry.vocabulary.providers.values(), key=lambda each: (each.name != CPU, each.name))
+    standings = []
+    for provider in providers:
+        standing = _by_facts(provider, facts, host.local, registry, policy)
+        if standing is None:
+            progress(f"trying {provider.name}")
+            standing = _by_trial(provider, facts, host.device, registry)
+        standings.append(standing)
+    findings += _wasted_installs(standings, registry)
+    findings += registry.run_checks(DeviceCheck, host, facts)
+    runtime = f"{facts['ort.package']} {facts['ort.version']}" if "ort.version" in facts else None
+    return Report(runtime, dict(sorted(registry.versions.items())), standings, findings)
+
+
+def _local_facts(host: Host, registry: Registry, findings: list[Finding]) -> Facts:
+    try:
+        with Child() as child:
+            child.call(time.monotonic() + TIME_LIMIT, "get_ready", ())
+    except TrialFault as fault:
+        message = fault.reason if fault.error else f"importing ONNX Runtime fails: {fault.reason}"
+        repair = INSTALL if "not installed" in message else _REINSTALL
+        findings.append(Finding("ort-broken", message, repair, "error"))
+        return _probed(host, registry, findings, without="ort")
+    return _probed(host, registry, findings)
+
+
+def _probed(host: Host, registry: Registry, findings: list[Finding], without: str = "") -> Facts:
+    gathered = gather_facts(registry, host, without)
+    for name in gathered.failed:
+        findings.append(Finding("probe-failed", f"the probe {name} failed, so facts may be missing"))
+    return gathered.facts
+
+
+def _by_facts(
+    provider: Provider, facts: Facts, local: bool, registry: Registry, policy: Policy
+) -> Standing | None:
+    """None where only a trial can tell."""
+    name, installed = provider.name, facts.get(INSTALLED)
+    if local and not isinstance(installed, frozenset):
+        return Standing(name, "unknown", "ONNX Runtime does not work")
+    is_installed = isinstance(installed, frozenset) and name in installed
+    as_if_installed = {**facts, INSTALLED: frozenset({name})}
+    for exclusion in forced_plan(policy, name, as_if_installed, registry.vocabulary).excluded:
+        if exclusion.status == "denied":
+            return Standing(name, "denied", exclusion.reason, "mend the cause, or `waive` the deny")
+        if is_installed:
+            return Standing(name, "unusable", exclusion.reason, "check the device, its driver and --device")
+        return Standing(name, "absent", f"it needs {provider.needs or 'another device'}")
+    if not local:
+        return Standing(name, "possible", "no fact rules it out")
+    if not is_installed:
+        return Standing(name, "absent", "it is not installed", provider.install or None)
+    least = _least_ort(provider)
+    if version_tuple(str(facts["ort.version"])) < version_tuple(least):
+        reason = f"its wheel needs ONNX Runtime {least} or later, and this is {facts['ort.version']}"
+        return Standing(name, "unusable", reason, f'pip install "{facts["ort.package"]}>={least}"')
+    return None
+
+
+def _least_ort(provider: Provider) -> str:
+    """A wheel newer than our declaration may ask for more."""
+    if not provider.wheel or provider.wheel.distribution not in distributions():
+        return "0"
+    requirements = "\n".join(importlib.metadata.requires(provider.wheel.distribution) or ())
+    stated = re.findall(r"^onnxruntime *\(?>= *([\d.]+)", requirements, re.M)
+    return str(max([provider.wheel.min_ort, *stated], key=version_tuple))
+
+
+def _by_trial(provider: Provider, facts: Facts, device: int, registry: Registry) -> Standing:
+    import numpy as np
+    import onnx.parser
+
+    name, deadline = provider.name, time.monotonic() + TIME_LIMIT
+    environment = Environment(registry.vocabulary.providers, facts, 1, device, Measure(), Settings(), ())
+    model = onnx.parser.parse_model(_SMALL_MODEL).SerializeToString()
+    candidate = Candidate(name, name)
+    try:
+        launch = environment.launch(candidate, environment.untuned(candidate))
+        with Child() as child:
+            child.call(deadline, "open_model", model, launch, {registry.plugin_of[name]})
+            child.call(deadline, "answer", [{"x": np.ones((1, 1, 4, 4), np.float32)}])
+    except TrialFault as fault:
+        return Standing(name, "unusable", fault.reason, _repair(provider, fault.reason))
+    except Exception as error:
+        return Standing(name, "unusable", f"its plugin raised {error!r}", "repair or uninstall the plugin")
+    return Standing(name, "usable", "it ran a small model")
+
+
+def _repair(provider: Provider, reason: str) -> str:
+    if "API version" in reason:
+        return "its wheel is too new for this ONNX Runtime: upgrade that, or install an older wheel"
+    if missing := re.search(r"(\S+): cannot open shared object", reason):
+        return f"install {missing[1]}, or put its folder on LD_LIBRARY_PATH ({provider.install})"
+    return f"it needs {provider.needs}" if provider.needs else f"reinstall it: {provider.install}"
+
+
+def _wasted_installs(standings: list[Standing], registry: Registry) -> list[Finding]:
+    """A full build brings several providers, and has done its job where one of them works."""
+    providers = registry.vocabulary.providers
+    built_in = [each for each in standings if each.provider != CPU and not providers[each.provider].wheel]
+    spared = built_in if any(each.status == "usable" for each in built_in) else []
+    names = [each.provider for each in standings if each.status == "unusable" and each not in spared]
+    message = f"installed, and unusable: {', '.join(names)}"
+    return [Finding("unusable-provider", message, severity="error")] if names else []

@@ -1,0 +1,191 @@
+"""What reaches ORT for the providers that cannot run here, seen through a stand-in for its classes."""
+
+import importlib
+import runpy
+import threading
+import time
+
+import pytest
+
+from policy_engine import Engine, PolicyEngineWarning, PolicyError
+from policy_engine.policy.config_support import ignored_keys
+from policy_engine.policy.declarations import Settings
+from policy_engine.policy.loading import load_policy
+from policy_engine.policy.plan import Candidate, Measure
+from policy_engine.policy.planning import forced_plan
+from policy_engine.probing.installed import all_entry_points
+from policy_engine.probing.registry import load_registry
+from policy_engine.runtime import options
+from policy_engine.runtime.ort import import_ort
+from policy_engine.runtime.session import open_session
+from policy_engine.runtime.settings import Environment
+from policy_engine.testing import check_plugin
+from tests.support import ROOT
+
+VOCABULARY = load_registry().vocabulary
+PROVIDERS = VOCABULARY.providers
+
+
+class Options:
+    def __init__(self):
+        self.added, self.config = {}, {}
+        self.add_provider, self.add_session_config_entry = self.added.__setitem__, self.config.__setitem__
+
+
+class Session:
+    def __init__(self, model, options, **_):
+        self.get_providers, self.inside, self.most = options.added.keys, 0, 0
+
+    def run(self, *_):
+        self.inside += 1
+        time.sleep(0.01)
+        self.most, self.inside = max(self.most, self.inside), self.inside - 1
+
+    run_with_iobinding = run_with_ort_values = run_with_ortvaluevector = run
+
+
+@pytest.fixture
+def recording(monkeypatch):
+    monkeypatch.setattr(import_ort(), "SessionOptions", Options)
+    monkeypatch.setattr(import_ort(), "InferenceSession", Session)
+    monkeypatch.setattr(options, "distributions", dict)
+
+
+def launch(provider, device=0, **settings):
+    environment = Environment(PROVIDERS, {}, 4, device, Measure(), Settings(), ())
+    candidate = Candidate("c", provider, **settings)
+    return environment.launch(candidate, environment.untuned(candidate))
+
+
+@pytest.mark.parametrize(
+    "entry", [each for each in all_entry_points() if each.built_in], ids=lambda each: each.name
+)
+def test_a_built_in_plugin_passes_the_authors_checks(entry):
+    check_plugin(importlib.import_module(entry.target))
+
+
+@pytest.mark.parametrize(
+    ("provider", "option", "spelt"),
+    [
+        ("tensorrt", "trt_fp16_enable", "True"),
+        ("coreml", "EnableOnSubgraphs", "1"),
+        ("qnn", "enable_htp_fp16_precision", "1"),
+        ("directml", "disable_metacommands", "true"),
+        ("cuda", "use_tf32", "1"),
+        ("migraphx", "migraphx_fp16_enable", "1"),
+    ],
+)
+def test_each_provider_gets_its_own_spelling_of_true(recording, provider, option, spelt):
+    made = options.session_options(launch(provider, options={option: True}), PROVIDERS)
+    assert made.added == {PROVIDERS[provider].ort_name: {option: spelt}}
+
+
+def test_every_provider_of_a_chain_binds_to_the_device(recording):
+    chain = launch("tensorrt", device=2, then=(Candidate("cuda", "cuda"),))
+    assert [each["device_id"] for each in options.session_options(chain, PROVIDERS).added.values()] == [
+        "2",
+        "2",
+    ]
+    assert "device_id" not in chain.candidate.options  # or a cached decision would carry it to another GPU
+
+
+def test_xnnpack_gets_the_threads_and_ort_sleeps(recording):
+    made = options.session_options(launch("xnnpack"), PROVIDERS)
+    assert (made.added["XnnpackExecutionProvider"], made.intra_op_num_threads) == (
+        {"intra_op_num_threads": "4"},
+        1,
+    )
+    assert made.config == {"session.intra_op.allow_spinning": "0"}
+
+
+def test_built_in_webgpu_gets_its_options_as_config(recording):
+    planar = launch("webgpu", options={"preferredLayout": "NCHW"})
+    assert options.session_options(planar, PROVIDERS).config == {
+        "ep.webgpuexecutionprovider.preferredLayout": "NCHW"
+    }
+    with pytest.raises(Exception, match="silently ignore"):
+        options.providers_argument(planar, PROVIDERS)
+
+
+@pytest.mark.parametrize(("provider", "serial"), [("directml", True), ("cuda", False)])
+def test_only_a_provider_that_needs_it_runs_one_at_a_time(recording, provider, serial):
+    session = open_session(b"", launch(provider), PROVIDERS)
+    threads = [threading.Thread(target=run) for run in (session.run, session.run_with_iobinding) * 4]
+    for step in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            step(thread)
+    assert (session.most == 1, "run" in vars(session)) == (serial, serial)
+
+
+@pytest.mark.parametrize(
+    ("provider", "settings", "reason"),
+    [
+        ("directml", {"session": {"enable_mem_pattern": True}}, "needs enable_mem_pattern to be false"),
+        ("directml", {"device": 1, "options": {"device_filter": "npu"}}, "cannot take both"),
+        ("coreml", {"options": {"ProfileComputePlan": True}}, "does nothing without"),
+        ("qnn", {"options": {"extended_udma": True}}, "only the wheel"),
+        ("migraphx", {"options": {"migraphx_fp16_enable": False}}, "would silently override"),
+    ],
+)
+def test_a_setting_that_ort_would_ignore_is_refused(recording, monkeypatch, provider, settings, reason):
+    monkeypatch.setenv("ORT_MIGRAPHX_FP16_ENABLE", "1")
+    with pytest.raises(options.Unavailable, match=reason):
+        options.session_options(launch(provider, **settings), PROVIDERS)
+
+
+def test_nnapi_never_runs_without_its_flags():
+    assert "Python cannot pass" in options.obstacle(Candidate("c", "nnapi", flags=("USE_FP16",)), PROVIDERS)
+
+
+@pytest.mark.parametrize(
+    "candidate",
+    [
+        "{provider: nnapi, flags: [CPU_ONLY, CPU_DISABLED]}",
+        "{provider: qnn, options: {backend_type: htp, backend_path: x.so}}",
+        "{provider: directml, session: {execution_mode: parallel}}",
+    ],
+)
+def test_a_conflict_is_an_error_in_the_policy(write_policy, candidate):
+    with pytest.raises(PolicyError, match=r"policy.yaml:2:\d+: \w+ (cannot take both|needs)"):
+        Engine(write_policy(f"version: 1\ncandidates: {{c: {candidate}}}"))
+
+
+def test_a_config_key_that_ort_does_not_know_is_warned_of(write_policy, conv_model):
+    key = "session.intra_op.spin_duration_us"
+    assert (len(ignored_keys([key], "1.24.4")), ignored_keys([key], "1.26.0")) == (1, [])
+    with pytest.warns(PolicyEngineWarning, match="unknown config key 'session.typo'"):
+        Engine(write_policy("version: 1")).decide(conv_model, overrides={"config": {"session.typo": 1}})
+
+
+def gpu(capability, **more):
+    return {
+        "nvidia.compute_capability": capability,
+        **{key.replace("_", "."): each for key, each in more.items()},
+    }
+
+
+@pytest.mark.parametrize(
+    ("provider", "bad", "mended"),
+    [
+        ("nnapi", {"android.api_level": 26}, {"android.api_level": 27}),
+        ("cuda", gpu("6.1", cudnn_version="9.11.0"), {"cudnn.version": "9.10.2"}),
+        ("cuda", gpu("12.0", ort_version="1.23.0"), {"ort.version": "1.23.1"}),
+        ("cuda", gpu("7.0", ort_cuda="13.0"), {"ort.cuda": "12.8"}),
+        ("cuda", gpu("7.0", ort_package="onnxruntime-gpu", ort_version="1.27.0"), {"ort.version": "1.26.0"}),
+        ("cuda", gpu("8.0", ort_cuda="13.0", cuda_version="12.9"), {"cuda.version": "13.1"}),
+        ("cpu", {"ort.version": "1.23.2", "cpu.features": {"sme"}}, {"cpu.features": {"sme", "sme2"}}),
+        ("cpu", {"ort.version": "1.24.3", "soc.model": "sm8850"}, {"ort.version": "1.24.4"}),
+        ("directml", {"os.name": "windows", "os.version": "10.0.17763"}, {"os.version": "10.0.18362"}),
+    ],
+)
+def test_a_known_issue_denies_exactly_the_bad_side(provider, bad, mended):
+    policy = load_policy("builtin:default", VOCABULARY)
+    [exclusion] = forced_plan(policy, provider, bad, VOCABULARY).excluded
+    assert exclusion.status == "denied"
+    assert "see https://" in exclusion.reason
+    assert forced_plan(policy, provider, bad | mended, VOCABULARY).excluded == ()
+
+
+def test_the_reference_page_is_current():
+    tool = runpy.run_path(ROOT / "tools" / "reference.py")
+    assert tool["PAGE"].read_text(encoding="utf-8") == tool["render"](), "run `make docs`"

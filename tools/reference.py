@@ -1,0 +1,69 @@
+"""Writes docs/reference.md from what the built-in plugins declare: `make docs`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from policy_engine.plugin import Option, Provider
+from policy_engine.probing.installed import all_entry_points
+from policy_engine.probing.registry import Registry
+
+PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
+
+
+def render() -> str:
+    facts, providers = Registry([entry for entry in all_entry_points() if entry.built_in]).vocabulary
+    parts = [
+        "# Facts and options",
+        "`make docs` writes this page from the plugins' declarations.",
+        "## Facts",
+        "A change of a keyed fact makes cached decisions stale. `label.<name>` is text that you supply.",
+        _table(
+            ("Fact", "Type", "Keyed", "Meaning"),
+            (
+                (f"`{name}`", "size" if fact.size else fact.type, "yes" * fact.keyed, fact.doc)
+                for name, fact in sorted(facts.items())
+            ),
+        ),
+    ]
+    for _, provider in sorted(providers.items()):
+        parts += _provider(provider)
+    return "\n\n".join(parts) + "\n"
+
+
+def _provider(provider: Provider) -> Iterator[str]:
+    yield f"## `{provider.name}`"
+    session = ", ".join(f"`{name}: {str(value).lower()}`" for name, value in provider.session.items())
+    sentences = [
+        f"ORT calls it `{provider.ort_name}`.",
+        provider.needs and f"It needs {provider.needs}.",
+        provider.install and f"To get it: {provider.install}.",
+        session and f"Its session gets {session}.",
+        provider.static_shapes and "It takes only nodes with static shapes.",
+        provider.one_run_at_a_time and "Its session locks, to allow one run at a time.",
+        *(f"`{one}` conflicts with `{other}`." for one, other in provider.conflicts),
+    ]
+    yield "\n".join(sentence for sentence in sentences if sentence)
+    alike: dict[Option, list[str]] = defaultdict(list)
+    for name, option in provider.options.items():
+        alike[option].append(f"`{name}`")
+    if alike:
+        rows = ((", ".join(names), *_option(option)) for option, names in alike.items())
+        yield _table(("Option", "Takes", "Notes"), rows)
+    if provider.flags:
+        flags = ((f"`{name}`", str(flag.min_api_level), flag.doc) for name, flag in provider.flags.items())
+        yield _table(("Flag", "From API", "Notes"), flags)
+
+
+def _option(option: Option) -> tuple[str, str]:
+    notes = [option.doc, "always refused" * (option.type == "pointer")]
+    notes.append("can lower precision" if option.lowers_precision else "")
+    return ", ".join(f"`{each}`" for each in option.choices) or option.type, "; ".join(filter(None, notes))
+
+
+def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ("---",) * len(header), *rows))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")
