@@ -26,7 +26,9 @@ OPTIONS = {
     "backend_path": Option("path", "the backend's library"),
     "htp_performance_mode": Option("text", "", (*_MODES, *_MODES_THAT_SAVE)),
     "htp_graph_finalization_optimization_mode": Option("int", "", ("0", "1", "2", "3")),
-    "enable_htp_fp16_precision": Option("bool", "on when built in, off in the wheel", lowers_precision=True),
+    "enable_htp_fp16_precision": Option(
+        "bool", "on when built in; off in the wheel, where it needs `soc_model`", lowers_precision=True
+    ),
     "htp_bf16_enable": Option("bool", lowers_precision=True),
     "qnn_context_priority": Option("text", "", ("low", "normal", "normal_high", "high", *_WHEEL_PRIORITIES)),
     "htp_arch": Option("text", "68, 69, 73, 75, 79 or 81"),

@@ -26,7 +26,7 @@ def tune(write_policy):
     return run
 
 
-QNN = "{provider: qnn, options: {enable_htp_fp16_precision: true}, accuracy: {min_cosine: 0.999}}"
+QNN = "{provider: qnn, options: {soc_model: 57}, accuracy: {min_cosine: 0.999}}"
 
 
 def test_qnn_runs_a_static_model(tune, tmp_path):
