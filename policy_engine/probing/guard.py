@@ -12,6 +12,18 @@ class Outcome(NamedTuple):
     failure: str | None = None  # what went wrong, worded to follow the name of what ran
 
 
+def run_here(call: Callable[[], object]) -> Outcome:
+    """Without a time limit, and so without the cost of a thread."""
+    try:
+        return Outcome(call())
+    except (Exception, SystemExit) as error:
+        return _raised(error)
+
+
+def _raised(error: BaseException) -> Outcome:
+    return Outcome(failure=f"raised {type(error).__name__}: {error}")
+
+
 def run_guarded(call: Callable[[], object], limit: float) -> Outcome:
     return run_all_guarded([call], limit)[0]
 
@@ -27,7 +39,7 @@ def run_all_guarded(calls: Sequence[Callable[[], object]], limit: float) -> list
         try:
             outcomes[index] = Outcome(calls[index]())
         except BaseException as error:  # SystemExit too
-            outcomes[index] = Outcome(failure=f"raised {type(error).__name__}: {error}")
+            outcomes[index] = _raised(error)
 
     threads = [
         threading.Thread(

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -15,7 +15,7 @@ from policy_engine import hookspecs
 from policy_engine.checks import SEVERITIES, Finding
 from policy_engine.errors import PolicyEngineWarning
 from policy_engine.policy.declarations import Fact, Provider, Vocabulary
-from policy_engine.probing.guard import run_guarded
+from policy_engine.probing.guard import Outcome, run_guarded, run_here
 from policy_engine.probing.installed import EntryPoint, all_entry_points
 from policy_engine.probing.probe import ModelProbe, Probe
 from policy_engine.probing.validation import probe_fault, provider_fault
@@ -41,6 +41,7 @@ class Registry:
 
         # Built-in plugins come first here, so that a newcomer can never take their names.
         claimed: dict[str, EntryPoint] = {}
+        self.built_in = frozenset(entry.name for entry in entries if entry.built_in)
         for entry in entries:
             owner = claimed.setdefault(entry.name, entry)
             if owner is entry:
@@ -48,7 +49,6 @@ class Registry:
             else:
                 self._note(entry.name, f"of {entry.distribution} has a name taken by {owner.distribution}")
 
-        self.built_in = frozenset(name for name, entry in claimed.items() if entry.built_in)
         self._order = sorted(self._managers, key=lambda name: (claimed[name].built_in, name))
         self.vocabulary = Vocabulary(self._facts, self._providers)
         self.probes = tuple(
@@ -79,7 +79,7 @@ class Registry:
         return findings
 
     def _load(self, entry: EntryPoint) -> None:
-        manager, failure = run_guarded(partial(_import_and_register, entry), PLUGIN_TIME_LIMIT)
+        manager, failure = self._run(entry.name, partial(_import_and_register, entry))
         if failure:
             self._note(entry.name, f"was not loaded: {entry.target} {failure}")
             return
@@ -126,7 +126,11 @@ class Registry:
             # A generator runs the plugin's code as it is read, so that too belongs under the guard.
             return list(result) if isinstance(result, Iterator) else result
 
-        return run_guarded(call, PLUGIN_TIME_LIMIT)
+        return self._run(plugin, call)
+
+    def _run(self, plugin: str, call: Callable[[], object]) -> Outcome:
+        """Our own plugins do not wait on anything here, and a thread for each would slow every start."""
+        return run_here(call) if plugin in self.built_in else run_guarded(call, PLUGIN_TIME_LIMIT)
 
     def _note(self, plugin: str, problem: str) -> None:
         self.problems += (f"plugin '{plugin}' {problem}",)
