@@ -95,8 +95,11 @@ def _translate(options: Mapping[str, Scalar], from_wheel: bool) -> dict[str, Sca
     else:
         passed["device_type"] = device
     config = json.loads(str(passed.pop("load_config", "{}")))
+    section = device.partition(":")[0].partition(".")[0]
+    for name in () if from_wheel else _BUILT_IN_OPTIONS:
+        if _PROPERTIES[name] in config.get(section, {}):
+            passed[name] = config[section].pop(_PROPERTIES[name])
     if properties:
-        section = device.partition(":")[0].partition(".")[0]
         config[section] = properties | config.get(section, {})
     return passed | ({"load_config": json.dumps(config)} if config else {})
 
@@ -116,6 +119,7 @@ def ort_policy_providers() -> list[Provider]:
             wheel=Wheel(
                 distribution="onnxruntime-ep-openvino", module="onnxruntime_ep_openvino", min_ort="1.23"
             ),
+            requires={"cpu.arch": "x86_64"},
             needs="Intel hardware (on other x86-64 CPUs, use the onnxruntime-openvino build instead)",
             options=OPTIONS,
             booleans=("false", "true"),

@@ -31,7 +31,7 @@ OPTIONS = {
     ),
     "htp_bf16_enable": Option("bool", lowers_precision=True),
     "qnn_context_priority": Option("text", "", ("low", "normal", "normal_high", "high", *_WHEEL_PRIORITIES)),
-    "htp_arch": Option("text", "68, 69, 73, 75, 79 or 81"),
+    "htp_arch": Option("text", "79 in the wheel only", ("0", "68", "69", "73", "75", "79", "81")),
     "soc_model": Option("text", "QNN's number for the chip (57 for SM8650); the wheel also takes its name"),
     "profiling_level": Option("text", "", ("off", "basic", "detailed", "optrace")),
     "op_packages": Option("path", "OpType:Path:Symbol, comma-separated"),
@@ -75,8 +75,12 @@ def _translate(options: Mapping[str, Scalar], from_wheel: bool) -> dict[str, Sca
     if not from_wheel:
         foreign = [name for name in options if name in _WHEEL_ONLY]
         foreign += [str(value) for value in options.values() if value in _WHEEL_PRIORITIES]
+        foreign += ["htp_arch 79"] * (options.get("htp_arch") == "79")
+        foreign += ["soc_model by name"] * (not str(options.get("soc_model", 0)).isdecimal())
         if foreign:
             raise ValueError(f"only the wheel knows {', '.join(foreign)}")
+    if _backend(options) in ("cpu", "gpu") and (for_htp := [name for name in options if "htp_" in name]):
+        raise ValueError(f"the {_backend(options)} backend ignores {', '.join(for_htp)}")
     passed = dict(options)
     # The wheel's backends lie in its package, where the system's loader does not look.
     if from_wheel and "backend_path" not in passed:
@@ -100,10 +104,21 @@ def ort_policy_providers() -> list[Provider]:
             ort_name="QNNExecutionProvider",
             install="pip install onnxruntime-qnn",
             wheel=Wheel(distribution="onnxruntime-qnn", module="onnxruntime_qnn", min_ort="1.24.2"),
-            requires={"any": [{"soc.vendor": "qualcomm"}, {"soc.vendor": {"exists": False}}]},
+            requires={
+                "any": [
+                    {"soc.vendor": "qualcomm"},
+                    {
+                        "soc.vendor": {"exists": False},
+                        "any": [{"cpu.arch": "x86_64"}, {"os.name": "windows"}],
+                    },
+                ]
+            },
             needs="a Qualcomm chip, or an x86-64 CPU to emulate one",
             options=OPTIONS,
-            conflicts=[("backend_type", "backend_path")],
+            conflicts=[
+                ("backend_type", "backend_path"),
+                ("offload_graph_io_quantization", "session.disable_cpu_ep_fallback"),
+            ],
             static_shapes=True,
             compiled="context",
             variants=_variants,

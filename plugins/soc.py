@@ -31,6 +31,7 @@ _PHONE_PARTS = (
     ("qualcomm", r"sd[am] ?(\d{3})", r"sdm\1"),  # an SDA is the same chip without its modem
     ("qualcomm", r"(msm|apq|sm|qcm|qcs|sxr) ?(\d{4})", r"\1\2"),
     ("qualcomm", r"(qm|qcs)(\d{3})", r"\1\2"),
+    ("qualcomm", r"sc([78][1-3]80)", r"sc\1"),  # Unisoc numbers its chips with `sc` too
     ("mediatek", r"mt(\d{4})", r"mt\1"),
     ("samsung", r"(?:(?:samsung)?exynos|universal) ?(\d{3,4})", r"exynos\1"),
     ("samsung", r"s5e(\d{4})", r"s5e\1"),
@@ -73,6 +74,7 @@ _TREE_PARTS = {
         r"([a-z]+\d{3,}[a-z]{0,2}|x1[ep]\d{5}|px30)",
     ),
 }
+_CHIP_SERIES = r"(apq|bcm|exynos|hi|ipq|msm|mt|qc[ms]|rk|s5[ep]|sa|sc|sd[amx]|sm|x1[ep])\d"
 
 
 @hookimpl
@@ -128,7 +130,9 @@ def _phone_part(names: list[str], maker: str | None) -> tuple[str, str] | None:
 def _of_tree(compatible: str) -> tuple[str | None, str | None]:
     entries = [(_vendor(maker), name) for maker, name in re.findall(r"([\w-]+),(\S+)", compatible)]
     known = [(vendor, name) for vendor, name in entries if vendor in _TREE_PARTS]
-    for vendor, name in known:
+    # Entries go from the board to the chip, and boards have numbers too (samsung,gt510).
+    of_last_vendor = [entry for entry in known if entry[0] == known[-1][0]]
+    for vendor, name in sorted(of_last_vendor, key=lambda entry: not re.match(_CHIP_SERIES, entry[1])):
         if found := re.match(_TREE_PARTS[vendor] + r"(?:[-_]|$)", name):
             # A board named for a variant (rk3588s-evb) yields to an entry for that chip itself (rk3588).
             chips = (other for _, other in known if found[1] != name and found[1][:-1] == other)

@@ -14,6 +14,10 @@ defaults:
   require: {min_coverage: 75%, max_partitions: 2}
 
 rules:
+  - id: no-accelerator
+    match: {nnapi.accelerated: false}
+    prefer: [xnnpack, cpu]
+    measure: {tolerance: 5%}
   - id: nnapi-deprecated  # from Android 15, vendors are dropping their drivers
     match: {android.api_level: {gte: 35}}
     prefer: [xnnpack, cpu, npu]

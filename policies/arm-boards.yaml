@@ -20,7 +20,7 @@ defaults:
 
 rules:
   - id: jetson
-    match: {nvidia.l4t: {exists: true}}
+    match: {any: [{nvidia.l4t: {exists: true}}, {soc.vendor: nvidia}]}
     prefer: [cuda, trt, cpu]
     measure: {timeout: 20m, budget: 1h}
   - id: qualcomm

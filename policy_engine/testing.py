@@ -9,7 +9,7 @@ from policy_engine.policy.declarations import Context, FactValue, Provider, Sett
 from policy_engine.policy.nodes import from_python, start_of
 from policy_engine.policy.read_conditions import read_match
 from policy_engine.policy.reader import Reader
-from policy_engine.policy.session_settings import read_overrides
+from policy_engine.policy.session_settings import CONFIG_KEYS, read_overrides
 from policy_engine.probing.dump import DumpHost
 from policy_engine.probing.gather import gather_facts
 from policy_engine.probing.installed import EntryPoint, all_entry_points
@@ -94,7 +94,7 @@ def _check_provider(provider: Provider, vocabulary: Vocabulary) -> None:
             )
     named = {name for settings in used for name in settings.options}
     named |= {name for pair in provider.conflicts for name in pair} | {provider.device_option} - {""}
-    if undeclared := named - {*provider.options, *provider.flags}:
+    if undeclared := named - {*provider.options, *provider.flags, *CONFIG_KEYS}:
         raise AssertionError(f"{provider.name} uses options that it does not declare: {sorted(undeclared)}")
     for settings in used:
         read_overrides({"session": settings.session, "config": settings.config})

@@ -15,6 +15,7 @@ NNAPI_FACTS = (
         "nnapi.drivers", "set", "the vendor's NNAPI drivers; missing where nothing that lists them was read"
     ),
     Fact("nnapi.accelerators", "set", "the drivers that are neither a CPU nor one of Android's samples"),
+    Fact("nnapi.accelerated", "bool", "whether `nnapi.accelerators` has a member", keyed=False),
     Fact("nnapi.hal_version", "version", "the newest driver interface: 1.0 to 1.3 for HIDL, 2.n for AIDL n"),
     Fact("nnapi.feature_level", "int", "the runtime's level, from 1; after API 30, only where it is stated"),
     Fact("nnapi.services", "set", "running init services named like a driver: a hint only", keyed=False),

@@ -20,7 +20,7 @@ _TYPE_CPU = 2
 def read_nnapi(host: Host, properties: Mapping[str, str]) -> dict[str, object]:
     level = api_level(properties)
     if level is not None and level < _FIRST_API:
-        return {"nnapi.drivers": set(), "nnapi.accelerators": set()}
+        return {"nnapi.drivers": set(), "nnapi.accelerators": set(), "nnapi.accelerated": False}
     listed = listed_drivers(host, properties)
     names = None if listed is None else {driver.instance for driver in listed} - {REFERENCE}
     services = {
@@ -28,14 +28,16 @@ def read_nnapi(host: Host, properties: Mapping[str, str]) -> dict[str, object]:
         for name, state in properties.items()
         if name.startswith("init.svc.") and "neuralnetworks" in name and state == "running"
     }
-    facts = {
+    facts: dict[str, object] = {
         "nnapi.drivers": names,
         "nnapi.accelerators": None if names is None else set(filter(_may_accelerate, names)),
         "nnapi.hal_version": max((each.version for each in listed or ()), key=version_tuple, default=None),
         "nnapi.feature_level": _stated_level(level, properties),
         "nnapi.services": services or None,
     }
-    return facts | (discover(level) if host.local and level and level >= _FIRST_DISCOVERY else {})
+    facts |= discover(level) if host.local and level and level >= _FIRST_DISCOVERY else {}
+    found = facts["nnapi.accelerators"]
+    return facts | {"nnapi.accelerated": None if found is None else bool(found)}
 
 
 def listed_drivers(host: Host, properties: Mapping[str, str]) -> set[Driver] | None:
@@ -48,7 +50,9 @@ def listed_drivers(host: Host, properties: Mapping[str, str]) -> set[Driver] | N
         drivers.add(Driver(instance, version))
     drivers |= {Driver(instance, "2.0") for instance in re.findall(rf"{HAL}\.IDevice/([\w.-]+)", aidl or "")}
     before_aidl = (api_level(properties) or _FIRST_UPDATABLE) < _FIRST_UPDATABLE
-    complete = (hidl and (aidl or before_aidl)) or any(path.endswith("/manifest.xml") for path in manifests)
+    # A complaint such as `lshal: inaccessible or not found` is no list.
+    listed = "::" in (hidl or "") and ("[" in (aidl or "") or before_aidl)
+    complete = listed or any(path.endswith("/manifest.xml") for path in manifests)
     return drivers if drivers or complete else None
 
 

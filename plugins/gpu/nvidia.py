@@ -24,6 +24,8 @@ def read_nvidia(host: Host) -> dict[str, object]:
         return {"nvidia.l4t": f"{found[1]}.{found[2]}", "gpu.count": 1, "gpu.vendor": "nvidia"} | (
             _from_jetson_nvml(host) if host.local else {}
         )
+    if re.search(r"nvidia,tegra(210|186|194|2[3-9]\d)", host.read("/proc/device-tree/compatible") or ""):
+        return {"gpu.count": 1, "gpu.vendor": "nvidia"}  # a Jetson, from a container without that file
     return (_from_nvml(host.device) if host.local else {}) or _from_kernel(host)
 
 

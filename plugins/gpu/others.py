@@ -80,6 +80,8 @@ def _render_node(host: Host, folder: str) -> dict[str, object] | None:
 
 
 def _chosen(gpus: list[dict[str, object]], device: int) -> dict[str, object]:
+    # An Intel GPU beside another vendor's is the integrated one, which that vendor's providers do not count.
+    gpus = sorted(gpus, key=lambda gpu: gpu["gpu.vendor"] == "intel")
     return {"gpu.count": len(gpus), **(gpus[device] if device < len(gpus) else {})} if gpus else {}
 
 

@@ -25,6 +25,7 @@ _SMALL_MODEL = """
 <ir_version: 9, opset_import: ["": 17]>
 check (float[1,1,4,4] x) => (float[1,1,3,3] y) <float[1,1,2,2] w = {1, 2, 3, 4}> { y = Conv(x, w) }
 """
+_NO_DEVICE = "offers no such device"
 _REINSTALL = "uninstall every onnxruntime build, then install one; on SIGILL, try another release"
 
 
@@ -61,6 +62,8 @@ def _local_facts(host: Host, registry: Registry, findings: list[Finding]) -> Fac
 
 def _probed(host: Host, registry: Registry, findings: list[Finding], without: str = "") -> Facts:
     gathered = gather_facts(registry, host, without)
+    if not gathered.facts:
+        findings.append(Finding("no-facts", "no fact was found", "a dump mirrors the device's files"))
     for name in gathered.failed:
         findings.append(Finding("probe-failed", f"the probe {name} failed, so facts may be missing"))
     return gathered.facts
@@ -126,6 +129,8 @@ def _repair(provider: Provider, reason: str) -> str:
         return "its wheel is too new for this ONNX Runtime: upgrade that, or install an older wheel"
     if missing := re.search(r"(\S+): cannot open shared object", reason):
         return f"install {missing[1]}, or put its folder on LD_LIBRARY_PATH ({provider.install})"
+    if provider.wheel and _NO_DEVICE in reason:
+        return f"if this machine has no such device: pip uninstall {provider.wheel.distribution}"
     return f"it needs {provider.needs}" if provider.needs else f"reinstall it: {provider.install}"
 
 
@@ -134,6 +139,8 @@ def _wasted_installs(standings: list[Standing], registry: Registry) -> list[Find
     providers = registry.vocabulary.providers
     built_in = [each for each in standings if each.provider != CPU and not providers[each.provider].wheel]
     spared = built_in if any(each.status == "usable" for each in built_in) else []
-    names = [each.provider for each in standings if each.status == "unusable" and each not in spared]
-    message = f"installed, and unusable: {', '.join(names)}"
-    return [Finding("unusable-provider", message, severity="error")] if names else []
+    wasted = [each for each in standings if each.status == "unusable" and each not in spared]
+    message = f"installed, and unusable: {', '.join(each.provider for each in wasted)}"
+    # One image often serves machines with and without a wheel's device.
+    harmless = all(_NO_DEVICE in each.reason for each in wasted)
+    return [Finding("unusable-provider", message, None, "warning" if harmless else "error")] if wasted else []

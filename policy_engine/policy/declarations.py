@@ -81,7 +81,7 @@ class Provider:
     wheel: Wheel | None = None
     options: Mapping[str, Option] = field(default_factory=dict)
     flags: Mapping[str, Flag] = field(default_factory=dict)
-    conflicts: Sequence[tuple[str, str]] = ()  # pairs of options or flags that cannot go together
+    conflicts: Sequence[tuple[str, str]] = ()  # options, flags or config keys that cannot go together
     booleans: tuple[str, str] = ("0", "1")  # its spelling of false and true
     device_option: str = ""  # the option that takes the GPU's index
     config_prefix: str = ""  # built in, it reads its options only from session config entries named so

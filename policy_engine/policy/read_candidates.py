@@ -84,7 +84,10 @@ def _check_conflicts(
     reader: Reader, provider: Provider, session: Mapping[str, Scalar], spans: Mapping[str, Span]
 ) -> None:
     for pair in provider.conflicts:
-        places = [spans.get(f"options.{name}") or spans.get(f"flags.{name}") for name in pair]
+        places = [
+            spans.get(f"options.{name}") or spans.get(f"flags.{name}") or spans.get(f"config.{name}")
+            for name in pair
+        ]
         if places[0] and places[1]:
             message = f"{provider.name} cannot take both {pair[0]} and {pair[1]}"
             reader.report("conflicting-options", max(places[0], places[1]), message, "keep one of them")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 from policy_engine.errors import PolicyEngineError
 
@@ -28,7 +29,8 @@ class DumpHost:
             raise PolicyEngineError(f"{saved} is larger than 32 MiB")
         with open(saved, "rb") as file:
             data = file.read()
-        return data.decode(json.detect_encoding(data), "replace").replace("\r", "")
+        # adb on Windows ends lines with two carriage returns.
+        return re.sub(r"\r+\n?", "\n", data.decode(json.detect_encoding(data), "replace"))
 
     def listdir(self, path: str) -> list[str]:
         saved = self._saved(path)

@@ -160,6 +160,9 @@ def _spell(
 ) -> dict[str, str]:
     # Added here and never cached, since identical GPUs share a decision.
     if device and provider.device_option:
+        rivals = [name for pair in provider.conflicts if provider.device_option in pair for name in pair]
+        if provider.device_option not in options and (rival := options.keys() & rivals):
+            raise Unavailable(f"{provider.name} cannot take both the engine's `device` and {min(rival)}")
         options = {provider.device_option: device, **options}
     for one, other in provider.conflicts:
         if one in options and other in options:

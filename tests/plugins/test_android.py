@@ -30,6 +30,7 @@ def test_a_phone_is_read_from_its_dump(tmp_path):
         "gpu.driver": "615.07",
         "gpu.model": "Adreno (TM) 730",
         "gpu.vendor": "qualcomm",
+        "nnapi.accelerated": True,
         "nnapi.accelerators": ["qti-dsp", "qti-gpu"],
         "nnapi.drivers": ["nnapi-sample_all", "qti-dsp", "qti-gpu"],
         "nnapi.hal_version": "2.0",
@@ -91,9 +92,9 @@ def test_a_malformed_manifest_costs_a_warning():
     [
         (25, {}, set(), None),
         (29, {}, None, 3),
-        (30, {"lshal": "nothing"}, set(), 4),
-        (33, {"lshal": "nothing"}, None, None),
-        (33, {"lshal": f"{HAL}@1.3::IDevice/nnapi-reference", "service list": "none"}, set(), None),
+        (30, {"lshal": "a@1.0::IAudio/default"}, set(), 4),
+        (33, {"lshal": "a@1.0::IAudio/default"}, None, None),
+        (33, {"lshal": f"{HAL}@1.3::IDevice/nnapi-reference", "service list": "0 a: [IAudio]"}, set(), None),
     ],
 )
 def test_no_driver_is_claimed_only_where_the_lists_were_read(level, commands, accelerators, feature_level):
@@ -124,3 +125,10 @@ def test_on_the_device_the_runtime_tells_the_types(tmp_path, monkeypatch):
         "nnapi.accelerators": {"edge"},
         "nnapi.feature_level": 8,
     }
+
+
+def test_a_complaint_is_not_an_empty_list_of_drivers():
+    commands = {"getprop": getprop(ro__build__version__sdk=29), "lshal": "lshal: inaccessible or not found"}
+    assert "nnapi.accelerated" not in read_facts(android, FakeHost(commands=commands))
+    commands["lshal"] = "Y android.hardware.audio@5.0::IDevicesFactory/default"
+    assert read_facts(android, FakeHost(commands=commands))["nnapi.accelerated"] is False

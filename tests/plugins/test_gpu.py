@@ -114,7 +114,8 @@ def test_linux_lists_the_gpus_that_can_compute():
         "/sys/class/drm/renderD129/device/uevent": "DRIVER=amdgpu\nPCI_ID=1002:7590\n",
         "/sys/module/amdgpu/version": "6.12.12\n",
     }
-    assert read_facts(gpu, FakeHost(files, device=1)) == {
+    assert read_facts(gpu, FakeHost(files, device=1))["gpu.vendor"] == "intel"  # the integrated one is last
+    assert read_facts(gpu, FakeHost(files)) == {
         "gpu.count": 2,
         "gpu.driver": "6.12.12",
         "gpu.kernel_driver": "amdgpu",

@@ -36,3 +36,8 @@ def test_the_device_is_picked_by_its_openvino_name():
     assert OPENVINO.pick_devices([gpu, cpu], {}, 0) == [cpu]
     assert OPENVINO.pick_devices([gpu, cpu], {"device_type": "gpu"}, 0) == [gpu]
     assert OPENVINO.pick_devices([gpu, cpu], {"device_type": "NPU"}, 0) == []
+
+
+def test_load_config_wins_over_the_built_in_forms_options():
+    options = {"num_of_threads": 8, "load_config": '{"CPU": {"INFERENCE_NUM_THREADS": "3"}}'}
+    assert OPENVINO.translate(options, False)["num_of_threads"] == "3"

@@ -26,6 +26,7 @@ def chip(host):
             ("samsung", "exynos9611"),
         ),
         ({"chipname": "SC7731G"}, "sc8830", ("unisoc", "sc7731")),
+        ({"board.platform": "sc7180", "hardware": "qcom"}, "", ("qualcomm", "sc7180")),
         ({"product.board": "SM-G950F"}, "", (None, None)),
     ],
 )
@@ -44,6 +45,9 @@ def test_a_phone_names_its_part_or_nothing(properties, hardware, expected):
         ("acme,board amlogic,sm1", ("amlogic", None)),
         ("acme,board allwinner,sun50i-h616", ("allwinner", "h616")),
         ("fsl,imx8mp-evk fsl,imx8mp", ("nxp", "imx8mp")),
+        ("samsung,w767 qcom,sc8180x", ("qualcomm", "sc8180x")),
+        ("qcom,ifc6410 qcom,apq8064", ("qualcomm", "apq8064")),
+        ("samsung,i9300 samsung,midas samsung,exynos4412 samsung,exynos4", ("samsung", "exynos4412")),
         ("linux,dummy-virt", (None, None)),
     ],
 )
