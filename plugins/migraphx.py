@@ -43,6 +43,7 @@ def ort_policy_providers() -> list[Provider]:
             name="migraphx",
             ort_name="MIGraphXExecutionProvider",
             install="pip install onnxruntime-migraphx, in place of onnxruntime",
+            replaces=["rocm"],
             requires={"gpu.vendor": "amd"},
             needs="an AMD GPU",
             options=OPTIONS,

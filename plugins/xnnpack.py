@@ -31,6 +31,7 @@ def ort_policy_providers() -> list[Provider]:
             ort_name="XnnpackExecutionProvider",
             install="no pip wheel has it; use onnxruntime-android, or build ORT with --use_xnnpack",
             options={"intra_op_num_threads": Option("int", "its own pool; the CPU budget by default")},
+            replaces=["acl", "armnn"],
             on_cpu=True,
             defaults=_defaults,
             variants=_variants,

@@ -1,11 +1,15 @@
 """What `lint` and `doctor` report, and the checks that plugins add to them."""
 
 from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from policy_engine.errors import Span
 from policy_engine.policy.declarations import Facts
+from policy_engine.policy.plan import Plan
 from policy_engine.probing.probe import Host
+
+if TYPE_CHECKING:
+    from policy_engine.policy.types import Policy
 
 SEVERITIES = ("error", "warning", "note")
 
@@ -24,3 +28,19 @@ class DeviceCheck(NamedTuple):
 
     name: str
     run: Callable[[Host, Facts], Iterable[Finding]]
+
+
+class Subject(NamedTuple):
+    """What `lint` was given."""
+
+    policy: "Policy"
+    facts: Facts | None  # of --facts
+    plan: Plan | None  # for those facts
+    model: str | None  # the path of --model
+
+
+class PolicyCheck(NamedTuple):
+    """Run by `lint`, on a policy that loads."""
+
+    name: str
+    run: Callable[[Subject], Iterable[Finding]]

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
-    from policy_engine.checks import DeviceCheck
+    from policy_engine.checks import DeviceCheck, PolicyCheck
     from policy_engine.decision import Decision
     from policy_engine.policy.declarations import Provider
     from policy_engine.probing.probe import ModelProbe, Probe
@@ -46,8 +46,8 @@ def ort_policy_providers() -> "Sequence[Provider]":
 
 
 @hookspec
-def ort_policy_checks() -> "Sequence[DeviceCheck]":
-    """Return checks for `doctor`. A service's start never calls this."""
+def ort_policy_checks() -> "Sequence[DeviceCheck | PolicyCheck]":
+    """Return checks for `doctor` and `lint`. A service's start never calls this."""
     raise NotImplementedError
 
 

@@ -1,6 +1,6 @@
 """The public names for plugin authors."""
 
-from policy_engine.checks import DeviceCheck, Finding
+from policy_engine.checks import DeviceCheck, Finding, PolicyCheck, Subject
 from policy_engine.hookspecs import hookimpl
 from policy_engine.policy.declarations import Context, Fact, Flag, Option, Provider, Settings, Wheel
 from policy_engine.probing.probe import Host, ModelInfo, ModelProbe, Probe
@@ -15,9 +15,11 @@ __all__ = [
     "ModelInfo",
     "ModelProbe",
     "Option",
+    "PolicyCheck",
     "Probe",
     "Provider",
     "Settings",
+    "Subject",
     "Wheel",
     "hookimpl",
 ]

@@ -1,20 +1,23 @@
 """Facts about the GPU that `device` picks, and about NVIDIA's libraries."""
 
+from functools import partial
+
 from policy_engine.plugin import Fact, Host, Probe, hookimpl
 
 from .nvidia import read_cuda_libraries, read_nvidia
 from .others import read_other_gpu
 
+DriverFact = partial(Fact, needs_driver=True)
 GPU_FACTS = (
-    Fact("gpu.count", "int", "the visible GPUs; NVIDIA's alone, where its driver runs", keyed=False),
-    Fact("gpu.vendor", "text", "nvidia, amd, intel, qualcomm, arm, imagination, apple, ..."),
-    Fact("gpu.model", "text", "its name, or its PCI id (1002:7590) where the system gives no name"),
-    Fact(
+    DriverFact("gpu.count", "int", "the visible GPUs; NVIDIA's alone, where its driver runs", keyed=False),
+    DriverFact("gpu.vendor", "text", "nvidia, amd, intel, qualcomm, arm, imagination, apple, ..."),
+    DriverFact("gpu.model", "text", "its name, or its PCI id (1002:7590) where the system gives no name"),
+    DriverFact(
         "gpu.driver", "version", "the driver's version: 762.10 for Adreno's V@0762.10, 34.0 for Mali's r34p0"
     ),
-    Fact("gpu.kernel_driver", "text", "Linux's driver for it: amdgpu, i915, panfrost, ..."),
-    Fact("nvidia.driver", "version", "NVIDIA's driver"),
-    Fact("nvidia.compute_capability", "version", "the GPU's compute capability"),
+    DriverFact("gpu.kernel_driver", "text", "Linux's driver for it: amdgpu, i915, panfrost, ..."),
+    DriverFact("nvidia.driver", "version", "NVIDIA's driver"),
+    DriverFact("nvidia.compute_capability", "version", "the GPU's compute capability"),
     Fact("nvidia.l4t", "version", "a Jetson's release of Linux for Tegra"),
 )
 LIBRARY_FACTS = (

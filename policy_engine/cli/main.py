@@ -13,10 +13,11 @@ from policy_engine.errors import FleetError, NoCandidateError, PolicyEngineError
 from policy_engine.version import VERSION
 
 # Each is a module that holds a command of the same name.
-COMMANDS = ("tune", "explain", "facts", "doctor", "cache")
+COMMANDS = ("tune", "explain", "facts", "doctor", "cache", "lint", "test", "diff")
 
 PROBLEM_FOUND = 1
 COULD_NOT_RUN = 2
+INCONCLUSIVE = 3
 INTERRUPTED = 130  # these two are what a shell reports for SIGINT and SIGPIPE
 PIPE_CLOSED = 141
 

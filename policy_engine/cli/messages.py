@@ -21,6 +21,10 @@ def printable(text: object) -> str:
     )
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2))
 

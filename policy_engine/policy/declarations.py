@@ -20,6 +20,7 @@ class Fact:
     doc: str = ""
     size: bool = False  # an int that counts bytes, which a policy writes with its unit
     keyed: bool = True  # whether a change of it makes cached decisions stale
+    needs_driver: bool = False  # it goes missing when a driver dies
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class Provider:
     name: str  # what policies call it
     ort_name: str
     install: str = ""  # how to get it, for messages
+    replaces: Sequence[str] = ()  # providers that ORT has removed, in lower case
     wheel: Wheel | None = None
     options: Mapping[str, Option] = field(default_factory=dict)
     flags: Mapping[str, Flag] = field(default_factory=dict)

@@ -6,10 +6,8 @@ from functools import partial
 
 from policy_engine.policy import scalars
 from policy_engine.policy.declarations import Fact, FactValue, Scalar, Vocabulary
-from policy_engine.policy.nodes import Node, Text, parse, start_of
-from policy_engine.policy.problems import Invalid
-from policy_engine.policy.reader import Reader
-from policy_engine.policy.sources import read_source
+from policy_engine.policy.nodes import Node, Text
+from policy_engine.policy.reader import Reader, read_document
 from policy_engine.policy.values import version_tuple
 
 _PARSERS: dict[str, Callable[[str], Scalar]] = {
@@ -21,16 +19,8 @@ _PARSERS: dict[str, Callable[[str], Scalar]] = {
 
 
 def load_facts(path: str | os.PathLike[str], vocabulary: Vocabulary) -> dict[str, FactValue]:
-    name = os.path.abspath(path)
-    try:
-        root = parse(name, read_source(name))
-    except Invalid as error:
-        raise error.at(start_of(name)).to_error() from None
-    reader = Reader(vocabulary)
-    facts = read_facts(reader, root)
-    if reader.problems:
-        raise min(reader.problems, key=lambda problem: problem.span).to_error()
-    return facts
+    with read_document(os.path.abspath(path), vocabulary) as (reader, root):
+        return read_facts(reader, root)
 
 
 def read_facts(reader: Reader, node: Node) -> dict[str, FactValue]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from policy_engine.errors import PolicyError, Span
 from policy_engine.policy.declarations import Vocabulary
 from policy_engine.policy.nodes import MAX_DEPTH, parse, start_of
-from policy_engine.policy.problems import Invalid, Problem, quote
+from policy_engine.policy.problems import Invalid, Problem, is_silenced, quote
 from policy_engine.policy.read_candidates import link_chain
 from policy_engine.policy.read_file import PolicyFile, read_file
 from policy_engine.policy.reader import Reader
@@ -55,6 +55,7 @@ class _Loader:
             tuple(deny for deny in denies if deny.id.lower() not in waived),
             tuple(deny for deny in denies if deny.id.lower() in waived),
             tuple(self._sources),
+            self._complete,
         )
         return policy, self._problems()
 
@@ -66,6 +67,7 @@ class _Loader:
             self._lose(error.at(start_of(name)))
             file = PolicyFile()
         self._files[name] = file
+        self._complete &= file.complete
         for include in file.includes:
             self._include(chain, include.text, include.span)
 
@@ -175,6 +177,8 @@ class _Loader:
         return sorted(problems, key=lambda problem: (order[problem.span.file], *problem.span[1:3]))
 
     def _excused(self, problem: Problem) -> bool:
-        """Known issues apply to everyone, so a plugin that is missing must cost only its own entries."""
+        if problem.severity != "error" and is_silenced(problem.code, problem.span):
+            return True
+        # Known issues apply to everyone, so a plugin that is missing must cost only its own entries.
         from_known_issues = problem.span.file == KNOWN_ISSUES != self._root
         return from_known_issues and problem.code in ("unknown-fact", "unknown-provider")

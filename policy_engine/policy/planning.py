@@ -1,7 +1,5 @@
 """Turns a policy and a device's facts into a plan. Pure: no I/O, no ORT."""
 
-from collections.abc import Iterator
-
 from policy_engine.errors import PolicyError
 from policy_engine.policy.declarations import CPU, Facts, Vocabulary
 from policy_engine.policy.matching import matches, why_not
@@ -14,12 +12,48 @@ INSTALLED = "ort.providers"
 
 
 def make_plan(policy: Policy, facts: Facts, vocabulary: Vocabulary) -> Plan:
+    return plan_for(policy, rule_for(policy, facts), facts, vocabulary)
+
+
+def rule_for(policy: Policy, facts: Facts) -> Rule | None:
+    return next((rule for rule in policy.rules if not rule.damaged and matches(rule.match, facts)), None)
+
+
+def plan_for(policy: Policy, rule: Rule | None, facts: Facts, vocabulary: Vocabulary) -> Plan:
     device = _Device(policy, facts, vocabulary)
-    rule = next((rule for rule in policy.rules if not rule.damaged and matches(rule.match, facts)), None)
-    if rule is None:  # the baseline is the answer, so there is nothing to measure
-        return device.plan([Candidate(CPU, CPU)])._replace(measure=Measure(enabled=False))
-    plan = device.plan(list(_preferred(policy, rule, vocabulary, device)))
-    return plan._replace(rule=rule.id, measure=rule.measure, require=rule.require, on_failure=rule.on_failure)
+    named = {name.text for name in rule.prefer} if rule else {CPU}
+    # `auto` passes over what is unavailable without a word.
+    wanted = preferred(policy, rule, vocabulary)
+    return device.plan(
+        terms_of(rule), [each for each in wanted if each.name in named or not device.lacks(each.name)]
+    )
+
+
+def terms_of(rule: Rule | None) -> Plan:
+    """Its plan without candidates. With no rule the baseline is the answer, so nothing is measured."""
+    if rule is None:
+        return Plan(None, (), measure=Measure(enabled=False))
+    return Plan(rule.id, (), (), rule.measure, rule.require, rule.on_failure)
+
+
+def preferred(policy: Policy, rule: Rule | None, vocabulary: Vocabulary) -> list[Candidate]:
+    """Its candidates before any is ruled out, with `auto` spelt out."""
+    if rule is None:
+        return [Candidate(CPU, CPU)]
+    named = {name.text: _candidate(policy, name.text, vocabulary) for name in rule.prefer}
+    taken = {candidate.provider for candidate in named.values() if candidate}
+    candidates = []
+    for name, candidate in named.items():
+        if name == AUTO:
+            candidates += [Candidate(other, other) for other in sorted(vocabulary.providers.keys() - taken)]
+        elif candidate:
+            candidates.append(candidate)
+    return candidates
+
+
+def unknown_names(policy: Policy, rule: Rule, vocabulary: Vocabulary) -> bool:
+    """Whether it prefers something that could not be read."""
+    return any(name.text != AUTO and not _candidate(policy, name.text, vocabulary) for name in rule.prefer)
 
 
 def forced_plan(policy: Policy, name: str, facts: Facts, vocabulary: Vocabulary) -> Plan:
@@ -28,24 +62,13 @@ def forced_plan(policy: Policy, name: str, facts: Facts, vocabulary: Vocabulary)
     if candidate is None:
         known = [*policy.candidates, *vocabulary.providers]
         raise PolicyError(f"cannot force the unknown candidate {quote(name)}", suggest(name, known))
-    return _Device(policy, facts, vocabulary).plan([candidate])._replace(on_failure="error")
+    return _Device(policy, facts, vocabulary).plan(Plan(None, (), on_failure="error"), [candidate])
 
 
 def _candidate(policy: Policy, name: str, vocabulary: Vocabulary) -> Candidate | None:
     if name in policy.candidates:
         return policy.candidates[name].candidate
     return Candidate(name, name) if name in vocabulary.providers or name == CPU else None
-
-
-def _preferred(policy: Policy, rule: Rule, vocabulary: Vocabulary, device: "_Device") -> Iterator[Candidate]:
-    named = {name.text: _candidate(policy, name.text, vocabulary) for name in rule.prefer}
-    taken = {candidate.provider for candidate in named.values() if candidate}
-    for name, candidate in named.items():
-        if name == AUTO:
-            others = sorted(vocabulary.providers.keys() - taken)
-            yield from (Candidate(other, other) for other in others if not device.lacks(other))
-        elif candidate:
-            yield candidate
 
 
 class _Device:
@@ -62,10 +85,9 @@ class _Device:
                 for provider in deny.providers:
                     self._denied.setdefault(provider.text, reason)
 
-    def plan(self, candidates: list[Candidate]) -> Plan:
+    def plan(self, terms: Plan, candidates: list[Candidate]) -> Plan:
         verdicts = [(candidate, self._exclusion(candidate)) for candidate in candidates]
-        return Plan(
-            rule=None,
+        return terms._replace(
             candidates=tuple(candidate for candidate, exclusion in verdicts if exclusion is None),
             excluded=tuple(exclusion for _, exclusion in verdicts if exclusion is not None),
             cpu_denied=self._denied.get(CPU),

@@ -1,5 +1,6 @@
 """What can be wrong in a policy or facts file, and the nearest name to suggest."""
 
+import re
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -33,6 +34,12 @@ class Invalid(ValueError):
 
     def at(self, span: Span) -> Problem:
         return Problem(self.code, self.span or span, self.message, self.help)
+
+
+def is_silenced(code: str, span: Span) -> bool:
+    """By `# ort-policy: ignore[code, code]` on its line."""
+    lists = re.findall(r"#\s*ort-policy:\s*ignore\[([^]]*)\]", span.source.lower())
+    return any(code in re.split(r"[\s,]+", codes) for codes in lists)
 
 
 def quote(text: str) -> str:

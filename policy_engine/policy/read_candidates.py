@@ -146,7 +146,7 @@ def _flags(reader: Reader, provider: Provider, node: Node | None, spans: dict[st
         if name is not None and name not in flags:
             flags.append(name)
             spans[f"flags.{name}"] = text.span
-    return tuple(flags)
+    return tuple(name for name in provider.flags if name in flags)  # their order means nothing
 
 
 def _declared(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from policy_engine.errors import Span
 from policy_engine.policy import scalars
 from policy_engine.policy.declarations import CPU
-from policy_engine.policy.nodes import Node, Table, Text
+from policy_engine.policy.nodes import Items, Node, Table, Text
 from policy_engine.policy.problems import Invalid, quote
 from policy_engine.policy.read_candidates import read_candidate
 from policy_engine.policy.read_conditions import read_match
@@ -28,6 +28,7 @@ class PolicyFile:
     candidates: list[tuple[Name, Definition | None]] = field(default_factory=list)
     rules: list[Rule] = field(default_factory=list)
     denies: list[Deny] = field(default_factory=list)
+    complete: bool = True  # no section was lost to a misspelt key or a wrong type
 
 
 def read_file(reader: Reader, root: Node) -> PolicyFile:
@@ -46,6 +47,11 @@ def read_file(reader: Reader, root: Node) -> PolicyFile:
     defaults = read_terms(reader, reader.fields(fields.get("defaults"), TERM_KEYS), Terms())
     file.rules = [_rule(reader, node, defaults) for node in reader.items(fields.get("rules"))]
     file.denies = [_deny(reader, node) for node in reader.items(fields.get("deny"))]
+    file.complete = (
+        isinstance(root, Table)
+        and len(fields) == len(root.entries) + len(root.repeats)
+        and all(isinstance(fields[key], Items) for key in ("rules", "deny") if key in fields)
+    )
     return file
 
 
@@ -94,7 +100,8 @@ def _rule(reader: Reader, node: Node, defaults: Terms) -> Rule:
         prefer.setdefault(name, Name(name, text.span))
     measure, require, on_failure, spans = read_terms(reader, fields, defaults)
     damaged = damaged or _may_have_lost_match(node, fields)
-    return Rule(identifier, match, tuple(prefer.values()), measure, require, on_failure, span, spans, damaged)
+    terms = measure, require, on_failure
+    return Rule(identifier, match, tuple(prefer.values()), *terms, span, spans, damaged, tuple(fields))
 
 
 def _deny(reader: Reader, node: Node) -> Deny:

@@ -1,12 +1,14 @@
 """Takes nodes apart, noting each problem and carrying on, so that one pass finds them all."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TypeVar
 
 from policy_engine.errors import Span
 from policy_engine.policy.declarations import Fact, Vocabulary
-from policy_engine.policy.nodes import Items, Node, Table, Text
+from policy_engine.policy.nodes import Items, Node, Table, Text, parse, start_of
 from policy_engine.policy.problems import Invalid, Problem, Severity, nearest, quote, suggest
+from policy_engine.policy.sources import read_source
 
 T = TypeVar("T")
 
@@ -36,6 +38,10 @@ class Reader:
     def unknown_runner(self, kind: str, word: str, span: Span, names: Collection[str]) -> None:
         """An unknown provider or candidate, which is often a provider under ORT's name."""
         for provider in self.vocabulary.providers.values():
+            if word.lower().removesuffix("executionprovider") in provider.replaces:
+                message = f"ONNX Runtime has removed the provider {quote(word)}"
+                self.report("removed-provider", span, message, f"use {provider.name}")
+                return
             if provider.ort_name.lower() == word.lower():
                 fix = f"use the short name {provider.name!r}"
                 self.report(f"unknown-{kind}", span, f"unknown {kind} {quote(word)}", fix)
@@ -116,3 +122,15 @@ class Reader:
         else:
             found = "a list" if isinstance(node, Items) else "a map"
         self.report("wrong-type", node.span, f"expected {wanted}, found {found}", help)
+
+
+@contextmanager
+def read_document(path: str, vocabulary: Vocabulary) -> Iterator[tuple[Reader, Node]]:
+    """A reader and a file's root. Its first problem is raised on the way out, as a PolicyError."""
+    try:
+        root = parse(path, read_source(path))
+    except Invalid as error:
+        raise error.at(start_of(path)).to_error() from None
+    yield (reader := Reader(vocabulary)), root
+    if reader.problems:
+        raise min(reader.problems, key=lambda problem: problem.span).to_error()

@@ -6,12 +6,18 @@ from policy_engine.policy.read_conditions import read_match
 from policy_engine.policy.reader import Reader
 from policy_engine.policy.types import AllOf, AnyOf, Condition, FactTest, Not
 
+# Planning for a fleet asks again and again, and declarations cannot be hashed.
+_read: dict[str, tuple[Provider, Vocabulary, Condition]] = {}
+
 
 def requirement(provider: Provider, vocabulary: Vocabulary) -> Condition:
     """Where it cannot be read, as when the plugin behind a fact broke, it is met: the trial will tell."""
+    if (read := _read.get(provider.name)) and read[0] is provider and read[1] is vocabulary:
+        return read[2]
     span = start_of(f"provider:{provider.name}")
     condition, damaged = read_match(Reader(vocabulary), from_python(provider.requires or {}, span), span)
-    return AllOf((), span) if damaged else condition
+    _read[provider.name] = read = provider, vocabulary, AllOf((), span) if damaged else condition
+    return read[2]
 
 
 def with_benefit_of_doubt(condition: Condition, negated: bool = False) -> Condition:

@@ -32,7 +32,7 @@ def resolve_include(including: str, written: str) -> str:
 
 
 def read_source(name: str) -> bytes:
-    path = _builtin_path(name) if name.startswith(BUILTIN) else name
+    path = builtin_path(name) if name.startswith(BUILTIN) else name
     try:
         # Opening a pipe would block, so look before opening.
         if not stat.S_ISREG(os.stat(path).st_mode):
@@ -48,11 +48,11 @@ def read_source(name: str) -> bytes:
     return data
 
 
-def _builtin_path(name: str) -> str:
+def builtin_path(name: str) -> str:
     import policy_engine_policies
 
     folder: str = policy_engine_policies.__path__[0]
-    files = {BUILTIN + file[:-5]: file for file in os.listdir(folder) if file.endswith(".yaml")}
+    files = {BUILTIN + file[:-5]: file for file in os.listdir(folder) if file.partition(".")[2] == "yaml"}
     if name not in files:
         raise PolicyError(f"there is no policy {name}", "choose from: " + ", ".join(sorted(files)))
     return os.path.join(folder, files[name])

@@ -70,6 +70,7 @@ class Rule(NamedTuple):
     # What the rule or its file's defaults set: "on_failure", "measure.effort", "require.accuracy"...
     spans: Mapping[str, Span]
     damaged: bool = False  # `match` is only the part that could be read, so conclude nothing from it
+    own_keys: tuple[str, ...] = ()  # those written in the rule itself
 
 
 class Deny(NamedTuple):
@@ -89,3 +90,4 @@ class Policy(NamedTuple):
     denies: tuple[Deny, ...]  # those in force
     waived: tuple[Deny, ...]
     sources: tuple[tuple[str, str], ...]  # each include followed: (including name, text as written)
+    complete: bool = True  # false where a file or a section could not be read

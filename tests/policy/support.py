@@ -33,7 +33,9 @@ PROVIDERS = [
     Provider(name="cpu", ort_name="CPUExecutionProvider"),
     Provider(name="xnnpack", ort_name="XnnpackExecutionProvider"),
     Provider(
-        name="nnapi", ort_name="NnapiExecutionProvider", flags={"USE_FP16": Flag(), "CPU_DISABLED": Flag()}
+        name="nnapi",
+        ort_name="NnapiExecutionProvider",
+        flags={"USE_FP16": Flag(), "CPU_DISABLED": Flag(min_api_level=29)},
     ),
     Provider(name="cuda", ort_name="CUDAExecutionProvider", options=CUDA_OPTIONS, **NVIDIA),
     Provider(name="tensorrt", ort_name="TensorrtExecutionProvider", options=TENSORRT_OPTIONS, **NVIDIA),

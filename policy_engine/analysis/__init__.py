@@ -1,0 +1,1 @@
+"""Proofs about conditions: whether some device satisfies them, and which. Pure."""

@@ -1,0 +1,72 @@
+"""Decides whether a formula can hold, by propagation and case splits, within a limit on the work."""
+
+from policy_engine.analysis.formulas import ALWAYS, NEVER, Bounds, Formula, Join, Literal, join, negate
+
+STEPS_A_QUESTION = 400_000
+STEPS_IN_ALL = 10_000_000
+STEPS_FOR_EACH_CONDITION = 1000
+
+
+class Undecided(Exception):
+    """Neither a proof nor an example was found. The text says why."""
+
+
+class Work:
+    """Counted in steps and not in seconds, so that every machine gives the same findings."""
+
+    def __init__(self, conditions: int) -> None:
+        self._left = STEPS_IN_ALL + STEPS_FOR_EACH_CONDITION * conditions
+        self._floor = 0
+
+    def begin_question(self) -> None:
+        self._floor = max(0, self._left - STEPS_A_QUESTION)
+
+    def spend(self, steps: int = 1) -> None:
+        self._left -= steps
+        if self._left < self._floor:
+            raise Undecided("it is past the work limit")
+
+
+def solve(goals: list[Formula], work: Work) -> Bounds | None:
+    """Bounds inside which every point satisfies all the goals, or None where no point does."""
+    cases: list[tuple[Bounds, list[Formula]]] = [({}, list(goals))]
+    while cases:
+        bounds, pending = cases.pop()
+        choices = _propagate(bounds, pending, work)
+        if choices is None:
+            continue
+        if not choices:
+            return bounds
+        guess = min(choices, key=lambda choice: len(choice.parts)).parts[0]
+        cases += [(dict(bounds), [*choices, negate(guess)]), (bounds, [*choices, guess])]
+    return None
+
+
+def _propagate(bounds: Bounds, pending: list[Formula], work: Work) -> list[Join] | None:
+    """Narrows the bounds by all that is forced. Returns the choices left, or None on a contradiction."""
+    while True:
+        choices, narrowed = [], False
+        while pending:
+            formula = _simplify(pending.pop(), bounds, work)
+            if isinstance(formula, Literal):
+                bounds[formula.variable] = formula.cells & bounds.get(formula.variable, formula.cells)
+                narrowed = True
+            elif formula.needs_all:
+                pending += formula.parts
+            elif formula.parts:
+                choices.append(formula)
+            else:
+                return None
+        if not (narrowed and choices):
+            return choices
+        pending += choices
+
+
+def _simplify(formula: Formula, bounds: Bounds, work: Work) -> Formula:
+    if isinstance(formula, Join):
+        work.spend(len(formula.parts) + 1)
+        return join(formula.needs_all, (_simplify(part, bounds, work) for part in formula.parts))
+    work.spend()
+    possible = bounds.get(formula.variable, formula.variable.every)
+    shared = possible & formula.cells
+    return ALWAYS if shared == possible else formula if shared else NEVER

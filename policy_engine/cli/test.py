@@ -1,0 +1,47 @@
+"""ort-policy test"""
+
+from collections import defaultdict
+from pathlib import Path
+
+import click
+
+from policy_engine.cli.lint import with_short_paths
+from policy_engine.cli.main import PROBLEM_FOUND
+from policy_engine.cli.messages import plural, print_finding, printable
+from policy_engine.lint.cases import Result, run_suite, to_junit, unreached
+from policy_engine.lint.formats import shown_path
+from policy_engine.lint.read_cases import find_suites, load_suite
+from policy_engine.probing.registry import load_registry
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@click.option("--junit", metavar="FILE", help="Also write the results as JUnit XML.")
+@click.pass_context
+def test(context: click.Context, /, paths: tuple[str, ...], junit: str | None) -> None:
+    """Run the cases in NAME.test.yaml, and show which rules none reaches."""
+    registry = load_registry()
+    suites = [load_suite(path, registry) for path in find_suites(paths)]
+    results = {shown_path(suite.path): run_suite(suite, registry.vocabulary) for suite in suites}
+    by_policy: dict[str, list[Result]] = defaultdict(list)
+    for suite, cases in zip(suites, results.values(), strict=True):
+        by_policy[suite.policy.root] += cases
+    for root, policy in {suite.policy.root: suite.policy for suite in suites}.items():
+        cases = by_policy[root]
+        for failure in with_short_paths([failure for case in cases for failure in case.failures]):
+            print_finding(failure)
+            click.echo()
+        missed, rules = unreached(policy, cases)
+        passed = sum(not case.failures for case in cases)
+        click.echo(
+            f"{printable(shown_path(root))}: {passed} of {plural(len(cases), 'case')} passed; "
+            f"{rules - len(missed)} of {plural(rules, 'rule')} reached"
+        )
+        for rule in missed:
+            click.echo(
+                printable(f"  no case reaches {rule.id} ({shown_path(rule.span.file)}:{rule.span.line})")
+            )
+    if junit:
+        Path(junit).parent.mkdir(parents=True, exist_ok=True)
+        Path(junit).write_bytes(to_junit(results))
+    context.exit(PROBLEM_FOUND if any(case.failures for each in results.values() for case in each) else 0)

@@ -1,0 +1,71 @@
+"""Counts the hosts behind each change between two policies, one host at a time. Pure."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+from policy_engine.lint.differences import measures_again, treatment
+from policy_engine.lint.diffing import Cause, Change, uses
+from policy_engine.policy.declarations import CPU, Facts, Vocabulary
+from policy_engine.policy.matching import matches
+from policy_engine.policy.plan import Plan
+from policy_engine.policy.planning import make_plan, plan_for, rule_for
+from policy_engine.policy.types import Policy
+from policy_engine.policy.usage import facts_used
+
+
+class Census(NamedTuple):
+    hosts: int
+    changed: int
+    measure_again: int
+
+
+def count_hosts(
+    old: Policy, new: Policy, vocabulary: Vocabulary, hosts: Iterable[Facts], changes: dict[Cause, Change]
+) -> Census:
+    """Fills in the counts of the changes, and adds any that the analysis left undecided."""
+    used = sorted(facts_used(old, vocabulary) | facts_used(new, vocabulary))
+    known: LRUCache[tuple[object, ...], tuple[list[Cause], bool]] = LRUCache(20_000)
+    for change in changes.values():
+        change.hosts = change.measure_again = 0
+    total = changed = again = 0
+    for facts in hosts:
+        if (kind := tuple(map(facts.get, used))) not in known:
+            before, after = make_plan(old, facts, vocabulary), make_plan(new, facts, vocabulary)
+            known[kind] = (
+                list(_causes(old, before, new, after, facts, vocabulary)),
+                measures_again(before, after),
+            )
+            for cause in known[kind][0]:
+                changes.setdefault(cause, Change(cause, facts, before, after))
+        causes, measures = known[kind]
+        total, changed, again = total + 1, changed + bool(causes), again + measures
+        for change in map(changes.__getitem__, causes):
+            change.hosts, change.measure_again = (
+                (change.hosts or 0) + 1,
+                (change.measure_again or 0) + measures,
+            )
+    return Census(total, changed, again)
+
+
+def _causes(
+    old: Policy, before: Plan, new: Policy, after: Plan, facts: Facts, vocabulary: Vocabulary
+) -> Iterator[Cause]:
+    if treatment(before) == treatment(after):
+        return
+    under_new_denies = plan_for(old._replace(denies=new.denies), rule_for(old, facts), facts, vocabulary)
+    if treatment(under_new_denies) != treatment(after):
+        yield Cause("rule", before.rule, after.rule)
+    yield from (Cause("deny", None, name) for name in _denies_against(new, before, facts))
+    yield from (Cause("deny", name, None) for name in _denies_against(old, after, facts))
+
+
+def _denies_against(policy: Policy, plan: Plan, facts: Facts) -> Iterator[str]:
+    for deny in policy.denies:
+        names = {provider.text for provider in deny.providers}
+        hits = (CPU in names and plan.cpu_denied is None) or any(
+            uses(each, names) for each in plan.candidates
+        )
+        if hits and matches(deny.match, facts):
+            yield deny.id
