@@ -3,7 +3,7 @@ BIN := .venv/bin
 STAMP := .venv/.installed
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-external test-all test-oldest lint bench docs setup
+.PHONY: demo test test-external test-all test-oldest lint bench fuzz docs setup
 
 demo: $(STAMP)
 	$(BIN)/python examples/demo.py
@@ -25,9 +25,13 @@ lint: $(STAMP)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	$(BIN)/ort-policy lint --strict policies
 
 bench: $(STAMP)
 	$(BIN)/python -m benchmarks $(SECTIONS)
+
+fuzz: $(STAMP)
+	$(BIN)/python -m tests.lint.mutation 300
 
 docs: $(STAMP)
 	$(BIN)/python tools/reference.py

@@ -16,7 +16,8 @@ from policy_engine.policy.types import Condition, FactTest, Policy
 
 
 def space_of(policies: Sequence[Policy], vocabulary: Vocabulary, more: Iterable[Condition] = ()) -> Space:
-    conditions = [entry.match for policy in policies for entry in (*policy.rules, *policy.denies)]
+    conditions = [rule.match for policy in policies for rule in policy.rules]
+    conditions += [deny.match for policy in policies for deny in policy.denies]
     for name, provider in vocabulary.providers.items():
         conditions += [requirement(provider, vocabulary), _of_installed("contains", name)]
     return Space([*conditions, *more])

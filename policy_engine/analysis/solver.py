@@ -1,6 +1,19 @@
 """Decides whether a formula can hold, by propagation and case splits, within a limit on the work."""
 
-from policy_engine.analysis.formulas import ALWAYS, NEVER, Bounds, Formula, Join, Literal, join, negate
+from collections import Counter
+from collections.abc import Iterator
+
+from policy_engine.analysis.formulas import (
+    ALWAYS,
+    NEVER,
+    Bounds,
+    Formula,
+    Join,
+    Literal,
+    Variable,
+    join,
+    negate,
+)
 
 STEPS_A_QUESTION = 400_000
 STEPS_IN_ALL = 10_000_000
@@ -29,17 +42,31 @@ class Work:
 
 def solve(goals: list[Formula], work: Work) -> Bounds | None:
     """Bounds inside which every point satisfies all the goals, or None where no point does."""
-    cases: list[tuple[Bounds, list[Formula]]] = [({}, list(goals))]
+    cases: list[tuple[Bounds, list[Formula], Variable | None]] = [({}, list(goals), None)]
+    failures: Counter[Variable | None] = Counter()
     while cases:
-        bounds, pending = cases.pop()
+        bounds, pending, guessed = cases.pop()
         choices = _propagate(bounds, pending, work)
         if choices is None:
-            continue
-        if not choices:
+            failures[guessed] += 1
+        elif not choices:
             return bounds
-        guess = min(choices, key=lambda choice: len(choice.parts)).parts[0]
-        cases += [(dict(bounds), [*choices, negate(guess)]), (bounds, [*choices, guess])]
+        else:
+            # Splitting first where guesses have failed keeps unrelated choices from multiplying the cases.
+            choices.sort(key=lambda choice: len(choice.parts))
+            leaves = (leaf for choice in choices for leaf in _leaves(choice))
+            guess = max(leaves, key=lambda leaf: failures[leaf.variable])
+            cases.append((dict(bounds), [*choices, negate(guess)], guess.variable))
+            cases.append((bounds, [*choices, guess], guess.variable))
     return None
+
+
+def _leaves(formula: Formula) -> Iterator[Literal]:
+    if isinstance(formula, Literal):
+        yield formula
+    else:
+        for part in formula.parts:
+            yield from _leaves(part)
 
 
 def _propagate(bounds: Bounds, pending: list[Formula], work: Work) -> list[Join] | None:

@@ -67,10 +67,22 @@ class Space:
                 in_doubt = True
                 goals.append(any_of(literal(variable, ~(1 << cell)) for variable, cell in lowest.items()))
             elif real[1] == point or not is_blocked(real[1]):
-                return Answer(real[0], blockers)
+                return Answer(self._pared(*real, goals, avoided), blockers)
         if in_doubt:
             raise Undecided("it depends on how globs overlap")
         return Answer(None, blockers)
+
+    def _pared(
+        self, device: Facts, point: Point, goals: Sequence[Formula], avoided: Sequence[Earlier]
+    ) -> Facts:
+        """Without the facts that it does not need."""
+        for name in list(device):
+            without = {variable: cell for variable, cell in point.items() if variable.fact != name}
+            if all(holds(goal, without) for goal in goals) and all(
+                index.last_holding(without, end, self._work) is None for index, end in avoided
+            ):
+                device, point = {key: value for key, value in device.items() if key != name}, without
+        return device
 
     def _realize(self, point: Point, goals: Sequence[Formula]) -> tuple[Facts, Point] | None:
         names = sorted(each.fact for each in point if self._domains[each.fact].variable is each)

@@ -81,8 +81,8 @@ def diff(old_policy: Policy, new_policy: Policy, vocabulary: Vocabulary) -> Diff
     for cause, ask in questions:
         try:
             if (device := ask()) is not None:
-                plans = (make_plan(policy, device, vocabulary) for policy in (old_policy, new_policy))
-                result.changes[cause] = Change(cause, device, *plans)
+                was, becomes = (make_plan(policy, device, vocabulary) for policy in (old_policy, new_policy))
+                result.changes[cause] = Change(cause, device, was, becomes)
         except Undecided as error:
             result.undecided.append(f"{cause}: {error}")
     return result
@@ -139,9 +139,9 @@ def _newly_denied(deny: Deny, formula: Formula, lenient: _Side) -> Facts | None:
     for other, its_formula in lenient.denies:
         if its_formula == formula:
             names -= {provider.text for provider in other.providers}
-    if CPU in names:  # it is every rule's fallback
-        if (device := lenient.space.find([formula, negate(lenient.denied(CPU))]).device) is not None:
-            return device
+    falls_back = negate(lenient.denied(CPU))  # every rule counts on the CPU
+    if CPU in names and (device := lenient.space.find([formula, falls_back]).device) is not None:
+        return device
     for position in sorted(bits(lenient.matches.may_overlap(formula))) if names else ():
         counted_on = [each for each in lenient.plans[position].candidates if uses(each, names)]
         if counted_on:

@@ -21,7 +21,7 @@ _USUAL_IN_AN_INCLUDE = ("hidden-rule", "unused-candidate")
 def lint(
     roots: Sequence[str], registry: Registry, facts: Facts | None = None, model: str | None = None
 ) -> list[Finding]:
-    """A file that another of them includes is checked as a part of that one. Raises where none can be read."""
+    """A file that another of them includes is checked as a part of that one."""
     loaded = {root: read_policy(root, registry.vocabulary) for root in roots}
     reach = {
         root: {resolve_include(*each) for each in policy.sources} for root, (policy, _) in loaded.items()

@@ -107,19 +107,18 @@ class _Prover:
                 self._emptiness[names] = self._emptiness[names][0], NEVER
         some_usable, all_ruled_out = self._emptiness[names]
         device = self.logic.find(position, all_ruled_out).device
-        if not plan_for(self._policy, rule, any_device, self._vocabulary).candidates:
-            if self.logic.find(position, some_usable).device is None:
-                yield self._emptied("no-candidate", "any device", rule, device or any_device)
-                return
-        if device is not None:
+        is_empty = not plan_for(self._policy, rule, any_device, self._vocabulary).candidates
+        if is_empty and self.logic.find(position, some_usable).device is None:
+            yield self._emptied("no-candidate", "any device", rule, device or any_device)
+        elif device is not None:
             finding = self._emptied("sometimes-no-candidate", "some devices", rule, device)
             # Refusing to start on such a device is what `error` asks for.
             yield finding._replace(severity="note") if rule.on_failure == "error" else finding
 
     def _emptied(self, code: str, where: str, rule: Rule, device: Facts) -> Finding:
         excluded = plan_for(self._policy, rule, device, self._vocabulary).excluded
-        causes = "; ".join(f"{each.candidate}: {each.reason}" for each in excluded[:3])
-        message = f"rule {rule.id} has no candidate left on {where} that it gets ({causes})"
+        causes = "".join(f"\n{each.candidate} is {each.status}: {each.reason}" for each in excluded[:3])
+        message = f"rule {rule.id} has no candidate left on {where} that it gets{causes}"
         help = "narrow its `match`, or add a candidate that runs there, such as cpu"
         return Finding(code, message, help, span=rule.span, example=device)
 

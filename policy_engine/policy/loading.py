@@ -40,8 +40,11 @@ class _Loader:
         self._complete = True  # once a file is lost, an unknown name may well be defined in it
 
     def load(self) -> tuple[Policy, list[Problem]]:
-        self._add((self._root,), self._read(self._root))
-        if KNOWN_ISSUES not in self._files:
+        self._add((self._root,), data := self._read(self._root))
+        # The shipped file, named by its path, must not be included into itself.
+        if KNOWN_ISSUES not in self._files and (
+            not self._files[self._root].denies or data != self._read(KNOWN_ISSUES)
+        ):
             self._include((self._root,), KNOWN_ISSUES, start_of(self._root))
         candidates = self._candidates()
         rules = tuple(rule for file in self._files.values() for rule in file.rules)

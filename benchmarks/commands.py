@@ -1,0 +1,33 @@
+"""Runs commands in turn, for their time and their peak memory."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ORT_POLICY = Path(sys.executable).with_name("ort-policy")
+
+
+def cost(command, statuses=(0, 1)):
+    """Seconds, and megabytes at the peak."""
+    # Through a small parent, since a child's peak starts at that of the process that forked it.
+    code = (
+        "import resource, subprocess, sys; "
+        "status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL); "
+        "print(status, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, time.perf_counter() - started)"
+    )
+    timed = f"import time; started = time.perf_counter(); {code}"
+    status, peak, seconds = subprocess.check_output(
+        [sys.executable, "-S", "-c", timed, *map(os.fspath, command)]
+    ).split()
+    assert int(status) in statuses, command
+    return float(seconds), int(peak) * 1024 / 1e6
+
+
+def in_turn(commands, rounds=3, **keywords):
+    """The seconds of each command in every round, and its peak memory."""
+    runs = [[cost(command, **keywords) for command in commands] for _ in range(rounds)]
+    by_command = list(zip(*runs, strict=True))
+    return [[run[0] for run in each] for each in by_command], [
+        max(run[1] for run in each) for each in by_command
+    ]

@@ -1,0 +1,79 @@
+"""How lint and diff scale, beside OPA."""
+
+import json
+from random import Random
+from statistics import median
+
+from benchmarks.commands import ORT_POLICY, in_turn
+from benchmarks.interleave import paired
+from benchmarks.report import targets
+from tests.environments import conda_package
+
+
+def write_rules(path, count, tolerance="5%"):
+    rules = [(f"s{n // 4}", 27 + n % 4 * 2, f"sm{n % 7}*") for n in range(count)]
+    path.write_text(
+        "version: 1\nrules:\n"
+        + "".join(
+            f"  - id: r{n}\n    match:\n      label.site: {site}\n      android.api_level: {{gte: {level}}}\n"
+            f'      soc.model: {{glob: "{glob}"}}\n    prefer: [nnapi, cpu]\n    measure: {{tolerance: {tolerance}}}\n'
+            for n, (site, level, glob) in enumerate(rules)
+        )
+        + "  - {id: rest, prefer: [cpu]}\n"
+    )
+    path.with_suffix(".rego").write_text(
+        "package policy\n"
+        + "".join(
+            f'matching contains "r{n}" if {{\n  input["label.site"] == "{site}"\n'
+            f'  input["android.api_level"] >= {level}\n  glob.match("{glob}", null, input["soc.model"])\n}}\n'
+            for n, (site, level, glob) in enumerate(rules)
+        )
+    )
+    return path
+
+
+def host_facts(random):
+    kind = Random(random.randrange(20_000))
+    return {
+        "label.site": f"s{kind.randrange(400)}",
+        "android.api_level": kind.randrange(26, 37),
+        "soc.model": f"sm{kind.randrange(9)}{kind.randrange(9)}50",
+        "soc.vendor": "qualcomm",
+        "os.name": "android",
+        "os.version": "14",
+        "cpu.arch": "aarch64",
+        "cpu.features": ["asimd", "asimddp", "fp", "i8mm"],
+        "cpu.cores": 8,
+        "cpu.usable": 8,
+        "memory.limit": random.randrange(2**32, 2**33),
+        "gpu.vendor": "qualcomm",
+        "ort.version": "1.32.0",
+        "ort.providers": ["cpu", "nnapi", "xnnpack"],
+    }
+
+
+def write_hosts(folder, count):
+    random = Random(0)
+    folder.mkdir()
+    for number in range(count):
+        (folder / f"{number}.json").write_text(json.dumps(host_facts(random)))
+    return folder
+
+
+def run(scratch):
+    small, large = (write_rules(scratch / f"{count}.yaml", count) for count in (1000, 10_000))
+    opa = [conda_package("opa") / "bin" / "opa", "check", small.with_suffix(".rego")]
+    lints = [[ORT_POLICY, "lint", "--strict", path] for path in (small, large)]
+    (peer, thousand, many), _ = in_turn([opa, *lints], statuses=(0,))
+    old, new = write_rules(scratch / "old.yaml", 100), write_rules(scratch / "new.yaml", 100, "9%")
+    fleets = [write_hosts(scratch / f"hosts-{count}", count) for count in (10_000, 100_000)]
+    (few, all_hosts), (_, memory) = in_turn(
+        [[ORT_POLICY, "diff", old, new, "--fleet", each] for each in fleets]
+    )
+    rows = [
+        (f"`lint` / `opa check`, 1,000 rules ({median(thousand):.2f} s)", paired(thousand, peer), 10),
+        (f"`lint`, 10,000 rules ({median(many):.1f} s) / 1,000", paired(many, thousand), 15),
+        (f"`diff --fleet`, 100,000 hosts ({median(all_hosts):.0f} s) / 10,000", paired(all_hosts, few), 10),
+        ("`diff --fleet`, 100,000 hosts, peak MB", round(memory), 500),
+    ]
+    return [targets(rows)]
