@@ -16,7 +16,8 @@ def write_rules(path, count, tolerance="5%"):
         "version: 1\nrules:\n"
         + "".join(
             f"  - id: r{n}\n    match:\n      label.site: {site}\n      android.api_level: {{gte: {level}}}\n"
-            f'      soc.model: {{glob: "{glob}"}}\n    prefer: [nnapi, cpu]\n    measure: {{tolerance: {tolerance}}}\n'
+            f'      soc.model: {{glob: "{glob}"}}\n    prefer: [nnapi, cpu]\n'
+            f"    measure: {{tolerance: {tolerance}}}\n"
             for n, (site, level, glob) in enumerate(rules)
         )
         + "  - {id: rest, prefer: [cpu]}\n"

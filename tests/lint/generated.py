@@ -9,7 +9,7 @@ VALUES = {
     "android.api_level": [None, 26, 27, 28, 29, 30],
     "nvidia.driver": [None, "0", "1", "1.1", "1.2", "1.2.5", "1.3", "2", "3"],
     "soc.model": [None, "a", "ab", "abx", "ax", "b", "x"],
-    "gpu.vendor": [None, "nvidia", "amd"],
+    "gpu.vendor": [None, "nvidia", "amd", "x"],
     "model.quantized": [None, False, True],
     "cpu.load": [None, 0.0, 0.5, 0.7, 1.0, 2.0],
     "ort.providers": [None, *map(frozenset, ([], ["cuda"], ["nnapi"], ["cuda", "nnapi"]))],
@@ -34,7 +34,7 @@ def _test(random, fact, globs):
         return random.choice(["a", "AB", ["a", "b"], *({"glob": each} for each in globs)])
     if fact == "ort.providers":
         return {"contains": random.choice(["cuda", "nnapi"])}
-    return random.choice(VALUES[fact][1:])
+    return random.choice(VALUES[fact][1:3])
 
 
 def condition(random, facts, globs, depth=2):

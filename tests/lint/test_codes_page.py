@@ -16,7 +16,7 @@ FRAMES = {
 
 
 def examples():
-    for code, block in re.findall(r"### `(.*)`\n[^#]*?```diff\n([^`]*)```", PAGE):
+    for code, block in re.findall(r"### `([a-z-]*)`\n(?:(?!##).)*?```diff\n([^`]*)```", PAGE, re.S):
         sides = ("".join(line[1:] for line in block.splitlines(True) if line[0] != other) for other in "+-")
         yield code, *(f"version: 1\n{side}" for side in sides), ["--strict"]
     for heading, frame in FRAMES.items():
