@@ -3,7 +3,7 @@ BIN := .venv/bin
 STAMP := .venv/.installed
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-external test-all test-oldest lint bench fuzz docs setup
+.PHONY: demo test test-external test-all test-oldest lint bench soak fuzz docs setup
 
 demo: $(STAMP)
 	$(BIN)/python examples/demo.py
@@ -30,6 +30,9 @@ lint: $(STAMP)
 bench: $(STAMP)
 	$(BIN)/python -m benchmarks $(SECTIONS)
 
+soak: $(STAMP)
+	$(BIN)/python -m benchmarks soak
+
 fuzz: $(STAMP)
 	$(BIN)/python -m tests.lint.mutation 300
 
@@ -40,7 +43,7 @@ setup: $(STAMP)
 
 $(STAMP): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[cpu,dev]"
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[cpu,dev,fleet,metrics]"
 	$(BIN)/pip install --quiet --disable-pip-version-check --only-binary :all: --editable ".[openvino]" \
 		|| echo "OpenVINO could not be installed on this platform; carrying on with the CPU provider."
 	$(BIN)/python -m compileall -q policy_engine plugins policies

@@ -8,14 +8,14 @@ from pathlib import Path
 from benchmarks.report import machine, write_section
 from tests import environments
 
-SECTIONS = ("inference", "start", "tooling")
+SECTIONS = ("inference", "start", "size", "tooling")
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # As pip does for an installed wheel, and for ORT.
 for package in ("policy_engine", "plugins", "policies"):
     compileall.compile_dir(package, quiet=1)
 for name in sys.argv[1:] or SECTIONS:
-    if name not in SECTIONS:
+    if name not in (*SECTIONS, "soak"):
         sys.exit(f"the sections are: {', '.join(SECTIONS)}")
     with tempfile.TemporaryDirectory() as scratch:
         parts = importlib.import_module(f"benchmarks.{name}").run(Path(scratch))

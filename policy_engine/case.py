@@ -54,7 +54,12 @@ class Case(NamedTuple):
                 f"fixed_shapes needs the sizes of {', '.join(map(repr, self.workload.guessed))}",
                 "pass `inputs` or `shapes`: a guess is no promise",
             )
-        return pin_for(self.model.info, self.workload.shapes[0])
+        pin = pin_for(self.model.info, self.workload.shapes[0])
+        if pin and self.model.info.ort_format:
+            raise ModelError(
+                "an .ort model cannot be pinned", "fix its shapes before converting it, or drop fixed_shapes"
+            )
+        return pin
 
 
 def prepare(site: Site, host: Gathered, request: Request) -> Case:

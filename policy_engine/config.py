@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from policy_engine.errors import PolicyEngineError
 
+DEFAULT_CACHE_SIZE = 10 * 2**30
 PathArgument = str | os.PathLike[str]
 _BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
@@ -20,6 +21,7 @@ class Config(NamedTuple):
     labels: dict[str, str]  # as facts: label.<name>
     cached_only: bool
     force: str | None
+    cache_size: int
 
 
 def read_config(
@@ -41,6 +43,7 @@ def read_config(
         labels=_labels(labels),
         cached_only=_cached_only() if cached_only is None else cached_only,
         force=_variable("_FORCE") or None,
+        cache_size=_cache_size(),
     )
 
 
@@ -74,6 +77,18 @@ def _default_cache() -> list[str]:
     except RuntimeError:  # no home folder
         return []
     return [folder] if os.path.isabs(folder) else []
+
+
+def _cache_size() -> int:
+    if not (text := _variable("_CACHE_SIZE")):
+        return DEFAULT_CACHE_SIZE
+    from policy_engine.policy import scalars
+    from policy_engine.policy.problems import Invalid
+
+    try:
+        return scalars.size(text)
+    except Invalid as error:
+        raise PolicyEngineError(f"ORT_POLICY_CACHE_SIZE: {error.message}", error.help) from None
 
 
 def _count(name: str, given: int | None, least: int) -> int:

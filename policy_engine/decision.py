@@ -10,15 +10,9 @@ from policy_engine.policy.declarations import Facts
 from policy_engine.policy.values import facts_to_json
 from policy_engine.runtime import options
 from policy_engine.verdict import Verdict
+from policy_engine.wording import SOURCES
 
 FORMAT = 1
-_SOURCES = {
-    "measured": "measured just now",
-    "cache": "from the cache",
-    "rules": "by the rules alone, not measured",
-    "forced": "forced by ORT_POLICY_FORCE",
-    "fallback": "the fallback, since no candidate passed",
-}
 
 
 class Decision:
@@ -69,7 +63,7 @@ class Decision:
 
     def explain(self) -> str:
         rule = f"rule {self.rule}" if self.rule else "no rule"
-        lines = [f"{self.model}: {self.candidate} ({rule}; {_SOURCES[self.source]})"]
+        lines = [f"{self.model}: {self.candidate} ({rule}; {SOURCES[self.source]})"]
         width = max((len(trial.candidate) for trial in self.trials), default=0)
         for trial in self.trials:
             latency = f" at {trial.latency_ms:.3g} ms" if trial.latency_ms is not None else ""

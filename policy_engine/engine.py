@@ -10,7 +10,9 @@ from policy_engine.cache.store import Store
 from policy_engine.case import Case, Site, prepare
 from policy_engine.config import PathArgument, read_config
 from policy_engine.decision import Decision
+from policy_engine.errors import PolicyEngineError
 from policy_engine.evidence import Manner
+from policy_engine.policy.declarations import CPU
 from policy_engine.probing.gather import Gathered, gather_facts
 from policy_engine.probing.hosts import LocalHost
 from policy_engine.probing.registry import load_registry
@@ -36,6 +38,11 @@ class Engine:
     ) -> None:
         config = read_config(policy, cache_dir, workers, device, labels, cached_only)
         registry, store = load_registry(), Store(config.cache_dirs)
+        if CPU not in registry.vocabulary.providers:
+            raise PolicyEngineError(
+                "the built-in plugins were not found",
+                "install ort-policy with pip; a frozen application needs its metadata",
+            )
         self._site = Site(config, registry, store, Planner(config.policy, registry.vocabulary, store))
         self._probed: tuple[int, Gathered] | None = None
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from policy_engine import log
 from policy_engine.cache import artifacts
-from policy_engine.cache.decisions import Decisions, Record
+from policy_engine.cache.decisions import Decisions, Record, file_name
 from policy_engine.case import Case
 from policy_engine.measure.feeds import UnusableSeeds
 from policy_engine.runtime.pinning import pin_for
@@ -51,9 +51,7 @@ def gather_evidence(
             note = f"No decision is cached ({miss}), and cached_only forbids trials."
             return Evidence("cache", untried(plan, "cached_only"), (note,)), None
         if not can_measure(case):
-            note = "There is no Python interpreter to start trials with, so the rules alone decided."
-            log.warn(f"{case.model.name}: {note}")
-            return Evidence("rules", (), (note,), pin=case.pin()), None
+            return _by_rules(case, "There is no Python interpreter to start trials with"), None
     return _measure_in_turn(case, manner, started + plan.measure.budget, held, serves=held != stale)
 
 
@@ -70,6 +68,8 @@ def _measure_in_turn(
     case: Case, manner: Manner, deadline: float, held: Record | None, serves: bool
 ) -> tuple[Evidence, Record | None]:
     from policy_engine.cache.locking import measuring_turn
+    from policy_engine.cache.upkeep import prune
+    from policy_engine.measure.child import CannotStart
     from policy_engine.measuring import measure
 
     decisions = Decisions(case.site.store)
@@ -105,12 +105,21 @@ def _measure_in_turn(
                 raise
             note = f"{error.message[:1].upper()}{error.message[1:]}. To measure, {error.help}."
             return Evidence("measured", untried(case.plan, "there are no inputs to run"), (note,)), None
+        except CannotStart as error:
+            return (_from_record(case, held, "cache"), held) if held else (_by_rules(case, str(error)), None)
         # Figures for a file that was replaced meanwhile would be filed under the wrong content.
         if not case.model.has_changed():
             decisions.save(record)
             if held and held.compiled and held.key == record.key:
                 artifacts.discard(case.site.store, held.compiled)
+            prune(case.site.store, case.site.config.cache_size, spared={file_name(record.key)})
     return _from_record(case, record, "measured"), record
+
+
+def _by_rules(case: Case, cause: str) -> Evidence:
+    note = f"{cause}, so the rules alone decided."
+    log.warn(f"{case.model.name}: {note}")
+    return Evidence("rules", (), (note,), pin=case.pin())
 
 
 def _from_record(case: Case, record: Record, source: str) -> Evidence:

@@ -44,7 +44,7 @@ def measure(case: Case, deadline: float, progress: Callable[[str], None], previo
         notes += (f"Facts may be missing, since a probe failed: {', '.join(case.failed_probes)}.",)
     winner = winner_of(trials)
     unsettled = case.failed_probes or not winner or not settled
-    compiled = _compile(case, task, winner) if winner else None
+    compiled = _compile(case, task, winner) if winner and not case.model.info.ort_format else None
     return Record(
         key=case.key,
         model=case.model.name,

@@ -1,21 +1,26 @@
 """Makes a decision and opens its session, moving on where the winner fails outside its trial."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 from policy_engine import log
 from policy_engine.cache import artifacts
+from policy_engine.cache.crashes import Crashes
 from policy_engine.cache.decisions import Record
 from policy_engine.case import Case
 from policy_engine.decision import Decision
-from policy_engine.errors import ModelError
+from policy_engine.errors import ModelError, NoCandidateError
 from policy_engine.evidence import Manner, gather_evidence
 from policy_engine.runtime import compiled
+from policy_engine.runtime.forking import refuse_after_fork
 from policy_engine.runtime.options import Launch, Unavailable, accelerated
 from policy_engine.runtime.session import open_session
 from policy_engine.verdict import Evidence, Setbacks, conclude
+
+# Nothing is safer than the CPU provider, so all that a crash can cost it is its compiled model.
+_COMPILED_FOR_CPU = "the CPU's compiled model"
 
 
 class _Grounds(NamedTuple):
@@ -24,6 +29,7 @@ class _Grounds(NamedTuple):
     record: Record | None
     setbacks: Setbacks
     retried: bool  # it already replaces a cached decision that failed
+    crashes: Mapping[str, int]
 
 
 class Serving:
@@ -36,7 +42,20 @@ class Serving:
         evidence, record = gather_evidence(case, self._manner, started, stale)
         if record or evidence.source == "rules":
             case.site.store.save_memos()
-        return self._announce(_Grounds(case, evidence, record, {}, retried=stale is not None), started)
+        if self._manner.refresh:
+            Crashes(case.site.store, case.key).forget()
+        return self._avoid(_Grounds(case, evidence, record, {}, stale is not None, _crashes(case)), started)
+
+    def _avoid(self, grounds: _Grounds, started: float) -> Decision:
+        """Passes over what took down an earlier start."""
+        crashed = dict.fromkeys(grounds.crashes.keys() - {_COMPILED_FOR_CPU}, ("crashed", "an earlier start died while it opened"))
+        try:
+            return self._announce(grounds._replace(setbacks={**grounds.setbacks, **crashed}), started)
+        except NoCandidateError:
+            # A kill looks the same as a crash, so one is no reason to refuse to start.
+            if not crashed or any(grounds.crashes[name] > 1 for name in crashed):
+                raise
+        return self._announce(grounds, started)
 
     def _announce(self, grounds: _Grounds, started: float) -> Decision:
         case = grounds.case
@@ -54,10 +73,10 @@ class Serving:
         if case.model.has_changed():
             log.info(f"{case.model.name} changed on disk since it was decided")
             return self.decide(started).create_session()
+        if (crashes := _crashes(case)) != grounds.crashes:  # a worker died since its parent decided
+            return self._avoid(grounds._replace(crashes=crashes), started).create_session()
         try:
-            session = _open_compiled(grounds, launch) or open_session(
-                case.model.source, launch, case.environment.providers
-            )
+            session = _open_watched(grounds, launch)
         except ModelError:
             raise
         except Exception as error:
@@ -74,12 +93,28 @@ class Serving:
             )
         else:
             session.decision = decision
+            refuse_after_fork(session)
             return session
         if decision.source == "cache" and not grounds.retried:
             log.info(f"the cached {decision.candidate} no longer opens: {setback[1]}")
             return self.decide(started, stale=grounds.record).create_session()
         setbacks = {**grounds.setbacks, decision.candidate: setback}
         return self._announce(grounds._replace(setbacks=setbacks), started).create_session()
+
+
+def _crashes(case: Case) -> Mapping[str, int]:
+    return {} if case.site.config.force else Crashes(case.site.store, case.key).standing()
+
+
+def _open_watched(grounds: _Grounds, launch: Launch) -> Any:
+    case = grounds.case
+    open_original = partial(open_session, case.model.source, launch, case.environment.providers)
+    subject = launch.candidate.name if accelerated(launch.candidate) else _COMPILED_FOR_CPU
+    has_compiled = grounds.record and grounds.record.compiled and _COMPILED_FOR_CPU not in grounds.crashes
+    if case.site.config.force or (subject == _COMPILED_FOR_CPU and not has_compiled):
+        return open_original()
+    with Crashes(case.site.store, case.key).watching(subject):
+        return _open_compiled(grounds, launch) or open_original()
 
 
 def _open_compiled(grounds: _Grounds, launch: Launch) -> Any:

@@ -3,10 +3,11 @@ import sys
 import textwrap
 
 import pytest
+import yaml
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-from tests import models
+from tests import models, standin
 
 
 @pytest.fixture(autouse=True)
@@ -55,3 +56,20 @@ def install_plugin(tmp_path, monkeypatch):
     yield install
     for name in names:
         sys.modules.pop(name, None)
+
+
+@pytest.fixture
+def policy_of(install_plugin, write_policy):
+    """A one-rule policy. `standins` maps candidate names to the stand-in provider's options."""
+    install_plugin("standin_plugin", standin.SOURCE)
+
+    def write(prefer, standins=(), measure=(), candidates=(), top=(), **rule):
+        named = {
+            name: {"provider": "standin", "options": options} for name, options in dict(standins).items()
+        }
+        measure = measure if measure is False else {"effort": "rapid", **dict(measure)}
+        rules = [{"id": "only", "prefer": prefer, "measure": measure, **rule}]
+        document = {"version": 1, "candidates": named | dict(candidates), "rules": rules, **dict(top)}
+        return write_policy(yaml.safe_dump(document))
+
+    return write

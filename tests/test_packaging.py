@@ -58,3 +58,17 @@ def test_an_install_tunes_a_model(publish, source, conv_model, tmp_path, monkeyp
     decisions = [json.loads(run(*tune, cwd=tmp_path)) for _ in range(2)]
 
     assert [(d["provider"], d["source"]) for d in decisions] == [("cpu", "measured"), ("cpu", "cache")]
+
+
+def test_a_frozen_application_decides_by_rules_and_says_so(source, conv_model, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    programs = tmp_path / "venv" / "bin"
+    run(sys.executable, "-m", "venv", programs.parent, cwd=tmp_path)
+    run(programs / "pip", "install", "--no-compile", source, "onnxruntime", "pyinstaller", cwd=tmp_path)
+    (tmp_path / "app.py").write_text(
+        "import sys, policy_engine\nprint(policy_engine.create_session(sys.argv[1]).decision.explain())"
+    )
+    run(programs / "pyinstaller", "app.py", cwd=tmp_path)
+    explanation = run(tmp_path / "dist/app/app", conv_model, cwd=tmp_path)
+    assert "conv: cpu (rule default; by the rules alone" in explanation
+    assert "no Python interpreter" in explanation

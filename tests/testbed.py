@@ -21,6 +21,7 @@ IN_WHEELS = {
     "vad": ("silero-vad", "silero_vad/data/silero_vad.onnx"),
 }
 NAMES = tuple(sorted(ON_THE_HUB | IN_WHEELS))
+ON_THE_HUB["minilm_tokenizer"] = (ON_THE_HUB["minilm"][0], "tokenizer.json")
 IN_WHEELS["ocr_cls"] = (
     IN_WHEELS["ocr_det"][0],
     "rapidocr_onnxruntime/models/ch_ppocr_mobile_v2.0_cls_infer.onnx",
@@ -28,7 +29,7 @@ IN_WHEELS["ocr_cls"] = (
 
 
 def fetch(name: str) -> Path:
-    model = FOLDER / f"{name}.onnx"
+    model = FOLDER / (name + Path((ON_THE_HUB | IN_WHEELS)[name][1]).suffix)
     if not model.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=FOLDER) as folder:

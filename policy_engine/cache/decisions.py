@@ -80,7 +80,7 @@ class Decisions:
     def find(self, key: Key, any_workload: bool) -> Record | None:
         """The newest decision for the key."""
         # The file of this very key answers most starts, without reading the model's other decisions.
-        exact = [] if any_workload else list(self._sound(self._store.read(_file_name(key))))
+        exact = [] if any_workload else list(self._sound(self._store.read(file_name(key))))
         found = exact or list(self._sound(self._store.read_folder(_folder_name(key))))
         with _unsaved_lock:
             found += [
@@ -96,7 +96,7 @@ class Decisions:
         return record
 
     def save(self, record: Record) -> None:
-        if not self._store.write(_file_name(record.key), record.to_dict()):
+        if not self._store.write(file_name(record.key), record.to_dict()):
             with _unsaved_lock:
                 _unsaved[self._store.folders, digest(record.key)] = record
 
@@ -136,5 +136,5 @@ def _folder_name(key: Key) -> str:
     return os.path.join(FOLDER, key["model"])
 
 
-def _file_name(key: Key) -> str:
+def file_name(key: Key) -> str:
     return os.path.join(_folder_name(key), f"{digest(key)}.json")

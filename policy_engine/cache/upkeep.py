@@ -3,16 +3,15 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from policy_engine.cache import artifacts, decisions
+from policy_engine.cache import artifacts, crashes, decisions
 from policy_engine.cache.store import TEMPORARY, Store, list_folder, remove
 from policy_engine.errors import PolicyEngineError
 from policy_engine.measure.choice import winner_of
 from policy_engine.policy.declarations import CPU
 
-DEFAULT_MAX_SIZE = 10 * 2**30
 _ABANDONED = 3600.0  # a temporary file this old has no writer
 _MEMO_LIFE = 30 * 86400.0
 
@@ -38,9 +37,8 @@ def list_entries(store: Store) -> list[Entry]:
     return sorted((entry for entry, _ in _entries(store)), key=lambda entry: -entry.used)
 
 
-def prune(store: Store, max_size: int | None = None) -> Freed:
+def prune(store: Store, limit: int, spared: Collection[str] = ()) -> Freed:
     """Remove leftovers, then the least recently used decisions until each folder fits."""
-    limit = DEFAULT_MAX_SIZE if max_size is None else max_size
     entries = sorted(_entries(store), key=lambda pair: pair[0].used)
     removed = freed = 0
     for root in _writable(store):
@@ -49,7 +47,11 @@ def prune(store: Store, max_size: int | None = None) -> Freed:
             remove(path)
         total = _size(root)
         for entry, paths in entries:
-            if total > limit and entry.folder == os.path.dirname(root):
+            if (
+                total > limit
+                and entry.folder == os.path.dirname(root)
+                and os.path.relpath(paths[0], root) not in spared
+            ):
                 for path in paths:
                     remove(path)
                 removed, total = removed + 1, total - entry.size
@@ -105,7 +107,7 @@ def _leftovers(root: str, in_use: set[str]) -> Iterator[str]:
     for folder, _, names in os.walk(root):
         for path in (os.path.join(folder, name) for name in names):
             age = now - _modified(path)
-            stale_memo = os.path.basename(folder) == "memos" and age > _MEMO_LIFE
+            stale_memo = os.path.basename(folder) in ("memos", crashes.FOLDER) and age > _MEMO_LIFE
             if stale_memo or (path.endswith(TEMPORARY) and age > _ABANDONED):
                 yield path
 

@@ -7,10 +7,11 @@ import click
 
 from policy_engine.cache import upkeep
 from policy_engine.cache.store import Store
-from policy_engine.cli.display import Screen, format_size, new_table, plain
+from policy_engine.cli.display import Screen, new_table, plain
 from policy_engine.cli.messages import print_json
 from policy_engine.cli.options import cache_dir_option, json_option, parse_size
 from policy_engine.config import read_config
+from policy_engine.wording import format_size
 
 
 @click.group()
@@ -42,7 +43,7 @@ def list_entries(cache_dirs: list[str] | None, as_json: bool) -> None:
 @click.option("--max-size", metavar="SIZE", callback=parse_size, help="Shrink it to a size such as 2GiB.")
 def prune(cache_dirs: list[str] | None, max_size: int | None) -> None:
     """Remove what is no longer useful."""
-    _report(upkeep.prune(_store(cache_dirs), max_size))
+    _report(upkeep.prune(_store(cache_dirs), read_config().cache_size if max_size is None else max_size))
 
 
 @cache.command()

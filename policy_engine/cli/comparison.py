@@ -6,19 +6,13 @@ from rich.table import Table
 from rich.text import Text
 
 from policy_engine.cli.display import Screen, new_table, plain
+from policy_engine.wording import SOURCES, format_duration
 
 if TYPE_CHECKING:
     from policy_engine.decision import Decision
 
 BAR_WIDTH = 12
 LONGEST_BAR = 3.0  # times the baseline; one very slow candidate must not flatten the rest
-SOURCES = {
-    "measured": "measured now",
-    "cache": "from the cache",
-    "rules": "by the rules, with no trial",
-    "forced": "forced by ORT_POLICY_FORCE",
-    "fallback": "as the fallback",
-}
 STATUS_STYLES = {"chosen": "bold green", "slower": "cyan", "not_preferred": "cyan"}
 STATUS_STYLES |= dict.fromkeys(("skipped", "unavailable", "denied"), "dim")
 
@@ -61,7 +55,7 @@ def _trials(decision: "Decision", block: str) -> Table:
         table.add_row(
             plain(trial.candidate, "bold" if trial.status == "chosen" else ""),
             plain("" if trial.cost is None else _bar(trial.cost, scale, block), style),
-            plain("" if trial.latency_ms is None else _duration(trial.latency_ms)),
+            plain("" if trial.latency_ms is None else format_duration(trial.latency_ms)),
             plain(trial.status, style),
             plain("; ".join(filter(None, (trial.reason, trial.variant)))),
         )
@@ -71,7 +65,3 @@ def _trials(decision: "Decision", block: str) -> Table:
 def _bar(cost: float, scale: float, block: str) -> str:
     bar = block * (BAR_WIDTH - 1) + ">" if cost > scale else block * max(1, round(BAR_WIDTH * cost / scale))
     return f"{bar:<{BAR_WIDTH}} {cost:.{2 if cost < 10 else 0}f}"
-
-
-def _duration(milliseconds: float) -> str:
-    return f"{milliseconds:.3g} ms" if milliseconds < 999 else f"{milliseconds / 1000:.3g} s"

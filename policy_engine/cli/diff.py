@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import click
 
 from policy_engine.cli.main import INCONCLUSIVE, PROBLEM_FOUND
-from policy_engine.cli.messages import plural, print_json, print_warning, printable
+from policy_engine.cli.messages import print_json, print_warning, printable
 from policy_engine.cli.options import json_option
 from policy_engine.errors import PolicyError
 from policy_engine.lint import diffing
@@ -18,6 +18,7 @@ from policy_engine.policy.facts_file import load_facts
 from policy_engine.policy.loading import load_policy
 from policy_engine.policy.sources import locate
 from policy_engine.probing.registry import load_registry
+from policy_engine.wording import plural
 
 MOST_WARNINGS = 5
 

@@ -32,13 +32,6 @@ def new_table(*headings: str, right: tuple[str, ...] = (), header: bool = True) 
     return table
 
 
-def format_size(size: int) -> str:
-    for unit, factor in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
-        if size >= factor:
-            return f"{size / factor:.1f} {unit}"
-    return f"{size} B"
-
-
 @contextmanager
 def progress_on_stderr() -> Iterator[Callable[[str], None]]:
     """A spinner on a terminal, and plain lines in a log."""

@@ -17,6 +17,7 @@ from policy_engine.probing.hosts import LocalHost
 from policy_engine.probing.probe import Host
 from policy_engine.probing.registry import Registry, load_registry
 from policy_engine.runtime.ort import import_ort
+from policy_engine.wording import format_size
 
 
 @click.command()
@@ -35,7 +36,7 @@ def facts(dump: str | None, adb: str | None, device: int | None, as_json: bool) 
         print_json(found)
         return
 
-    from policy_engine.cli.display import Screen, format_size, new_table, plain
+    from policy_engine.cli.display import Screen, new_table, plain
 
     table = new_table("fact", "value", header=False)
     for name, value in found.items():

@@ -9,12 +9,13 @@ import click
 
 from policy_engine.checks import SEVERITIES, Finding
 from policy_engine.cli.main import PROBLEM_FOUND
-from policy_engine.cli.messages import plural, print_finding, print_json
+from policy_engine.cli.messages import print_finding, print_json
 from policy_engine.lint import formats, linting
 from policy_engine.lint.discovery import find_policies
 from policy_engine.policy.facts_file import load_facts
 from policy_engine.probing.gather import model_facts
 from policy_engine.probing.registry import load_registry
+from policy_engine.wording import plural
 
 
 @click.command()

@@ -3,6 +3,7 @@
 import json
 import sys
 import unicodedata
+from pathlib import Path
 
 import click
 
@@ -21,12 +22,13 @@ def printable(text: object) -> str:
     )
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2))
+
+
+def write_text(path: str, text: str) -> None:
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text, encoding="utf-8", errors="replace", newline="\n")
 
 
 def print_warning(message: str) -> None:

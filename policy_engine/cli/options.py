@@ -4,11 +4,8 @@ import re
 
 import click
 
-SIZE_UNITS = {"b": 1} | {
-    prefix + suffix: base**power
-    for power, prefix in enumerate("kmgt", 1)
-    for suffix, base in (("b", 1000), ("ib", 1024))
-}
+from policy_engine.policy import scalars
+from policy_engine.policy.problems import Invalid
 
 
 def parse_pairs(_: click.Context, option: click.Parameter, written: tuple[str, ...]) -> dict[str, str] | None:
@@ -37,12 +34,10 @@ def parse_shapes(
 
 
 def parse_size(_: click.Context, __: click.Parameter, written: str | None) -> int | None:
-    if written is None:
-        return None
-    found = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) *([a-z]+)", written.strip().lower())
-    if not found or found[2] not in SIZE_UNITS:
-        raise click.BadParameter(f"{written!r} is not a size with its unit, such as 500MB or 2GiB")
-    return int(float(found[1]) * SIZE_UNITS[found[2]])
+    try:
+        return None if written is None else scalars.size(written.strip())
+    except Invalid:
+        raise click.BadParameter(f"{written!r} is not a size with its unit, such as 500MB or 2GiB") from None
 
 
 policy_option = click.option(

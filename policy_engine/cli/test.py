@@ -1,17 +1,17 @@
 """ort-policy test"""
 
 from collections import defaultdict
-from pathlib import Path
 
 import click
 
 from policy_engine.cli.lint import with_short_paths
 from policy_engine.cli.main import PROBLEM_FOUND
-from policy_engine.cli.messages import plural, print_finding, printable
+from policy_engine.cli.messages import print_finding, printable, write_text
 from policy_engine.lint.cases import Result, run_suite, to_junit, unreached
 from policy_engine.lint.formats import shown_path
 from policy_engine.lint.read_cases import find_suites, load_suite
 from policy_engine.probing.registry import load_registry
+from policy_engine.wording import plural
 
 
 @click.command()
@@ -42,6 +42,5 @@ def test(context: click.Context, /, paths: tuple[str, ...], junit: str | None) -
                 printable(f"  no case reaches {rule.id} ({shown_path(rule.span.file)}:{rule.span.line})")
             )
     if junit:
-        Path(junit).parent.mkdir(parents=True, exist_ok=True)
-        Path(junit).write_bytes(to_junit(results))
+        write_text(junit, to_junit(results))
     context.exit(PROBLEM_FOUND if any(case.failures for each in results.values() for case in each) else 0)

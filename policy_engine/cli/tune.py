@@ -8,7 +8,7 @@ from policy_engine.cli import options
 from policy_engine.cli.comparison import show_decision
 from policy_engine.cli.display import progress_on_stderr
 from policy_engine.cli.main import PROBLEM_FOUND
-from policy_engine.cli.messages import print_json
+from policy_engine.cli.messages import print_json, write_text
 
 PAIRS: dict[str, Any] = {"multiple": True, "metavar": "KEY=VALUE", "callback": options.parse_pairs}
 
@@ -38,6 +38,9 @@ PAIRS: dict[str, Any] = {"multiple": True, "metavar": "KEY=VALUE", "callback": o
 @click.option("--cached-only", is_flag=True, help="Never start a trial.")
 @click.option("--refresh", is_flag=True, help="Measure again, whatever is cached.")
 @options.json_option
+@click.option(
+    "--html", metavar="FILE", type=click.Path(dir_okay=False), help="Also write the decision as a page."
+)
 @click.pass_context
 def tune(
     context: click.Context,
@@ -60,6 +63,7 @@ def tune(
     cached_only: bool,
     refresh: bool,
     as_json: bool,
+    html: str | None,
 ) -> None:
     """Decide how to run MODEL here, cache the decision and show the comparison."""
     from policy_engine.engine import Engine
@@ -94,5 +98,9 @@ def tune(
         print_json(decision.to_dict())
     else:
         show_decision(decision)
+    if html:
+        from policy_engine.pages.decision import decision_page
+
+        write_text(html, decision_page(decision.to_dict()))
     if decision.source == "fallback":
         context.exit(PROBLEM_FOUND)

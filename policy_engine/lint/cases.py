@@ -40,7 +40,7 @@ def unreached(policy: Policy, results: Sequence[Result]) -> tuple[list[Rule], in
     return [rule for rule in own if rule.id not in reached], len(own)
 
 
-def to_junit(results: Mapping[str, Sequence[Result]]) -> bytes:
+def to_junit(results: Mapping[str, Sequence[Result]]) -> str:
     root = ElementTree.Element("testsuites")
     for path, cases in results.items():
         counts = {"tests": str(len(cases)), "failures": str(sum(bool(case.failures) for case in cases))}
@@ -54,7 +54,7 @@ def to_junit(results: Mapping[str, Sequence[Result]]) -> bytes:
                 details = "\n".join(each.help or "" for each in case.failures)
                 ElementTree.SubElement(element, "failure", message=message).text = _xml_text(details)
     ElementTree.indent(root)
-    return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))
+    return ElementTree.tostring(root, "unicode") + "\n"
 
 
 def _xml_text(text: str) -> str:

@@ -102,7 +102,7 @@ class Arena:
         memory, free = child.call(deadline, "peak_memory"), task.free_memory()
         self.one_at_a_time = free is not None and free < _MEMORY_MARGIN * memory
         blocks = self._track.solo(loaded.runner, deadline, thorough=self.one_at_a_time)
-        trial = self._check(self._blank(entry), entry, loaded)
+        trial = self._check(self._place(self._blank(entry), entry, opened.placement), entry, loaded)
         memory = child.call(deadline, "peak_memory")
         trial = self._with_figures(replace(trial, cost=1.0, speedup=1.0, memory_bytes=memory), blocks)
         competes = competing_as is not None and trial.status == "chosen"
@@ -228,6 +228,9 @@ class Arena:
 
     def _place(self, trial: Trial, entry: Entry, placement: Placement) -> Trial:
         provider = self.task.environment.providers[entry.candidate.provider]
+        operators = sorted({*placement.taken, *placement.left})
+        counts = {op: [placement.taken.get(op, 0), placement.left.get(op, 0)] for op in operators}
+        trial = replace(trial, placement=counts)
         if provider.ort_name == CPU_ORT_NAME:
             return trial
         trial = replace(trial, coverage=placement.coverage, partitions=self._partitions(placement))
@@ -265,7 +268,11 @@ class Arena:
             trial = replace(trial, status="over_limit", reason=fault)
         cpu_time = median(block.cost("cpu_time") for block in blocks)
         return replace(
-            trial, latency_ms=sum(means) * 1e3, p95_ms=sum(tails) * 1e3, cpu_time_ms=cpu_time * 1e3
+            trial,
+            latency_ms=sum(means) * 1e3,
+            p95_ms=sum(tails) * 1e3,
+            cpu_time_ms=cpu_time * 1e3,
+            quantiles_ms=[each * 1e3 for each in figures.distribution(blocks)],
         )
 
     def _blank(self, entry: Entry, status: str = "chosen", reason: str = "") -> Trial:

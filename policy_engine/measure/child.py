@@ -27,6 +27,10 @@ _SPIN_DOWN = 0.08  # how long an idle thread pool keeps a core busy
 _LOG_PREFIX = re.compile(r"\x1b\[[0-9;]*m|\d{4}-\d\d-\d\d [\d:.]+ \[[A-Z]:onnxruntime[^]]*\] ")
 
 
+class CannotStart(PolicyEngineError):
+    """The system refuses another process."""
+
+
 class TrialFault(Exception):
     """A child did not do what it was asked. `status` is the trial's."""
 
@@ -44,17 +48,7 @@ class Child:
     """Calls the functions of `jobs` in another process. Only an explicit reply counts as success."""
 
     def __init__(self) -> None:
-        path = json.dumps([entry for entry in sys.path if isinstance(entry, str)])
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _BOOTSTRAP, path, str(os.getpid())],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            # numpy's own pool would only slow the start and compete for the cores.
-            env={"ORT_DISABLE_TELEMETRY": "1", **os.environ, "OPENBLAS_NUM_THREADS": "1"},
-            # A group of its own keeps Ctrl-C for the parent, and lets one signal reach a driver's helpers.
-            process_group=0 if _CAN_STOP else None,
-        )
+        self._process = _start()
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[tuple[str, Any] | None] = queue.SimpleQueue()
         self._output: deque[bytes] = deque(maxlen=8)
@@ -157,6 +151,23 @@ class Child:
         with contextlib.suppress(OSError), self._process.stderr as pipe:
             while chunk := os.read(pipe.fileno(), 16384):
                 self._output.append(chunk)
+
+
+def _start() -> "subprocess.Popen[bytes]":
+    path = json.dumps([entry for entry in sys.path if isinstance(entry, str)])
+    try:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-c", _BOOTSTRAP, path, str(os.getpid())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            # numpy's own pool would only slow the start and compete for the cores.
+            env={"ORT_DISABLE_TELEMETRY": "1", **os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            # A group of its own keeps Ctrl-C for the parent, and lets one signal reach a driver's helpers.
+            process_group=0 if _CAN_STOP else None,
+        )
+    except OSError as error:
+        raise CannotStart(f"No trial process can be started ({error.strerror})") from error
 
 
 def _brief(reason: str, limit: int = 400) -> str:

@@ -48,7 +48,10 @@ def without_drift(trials: Sequence[Trial], require: Require) -> list[Trial]:
         if not (trial.latency_ms and trial.speedup and trial.p95_ms):
             return trial
         scale = sum(baselines) / len(baselines) / trial.speedup / trial.latency_ms
-        return replace(trial, latency_ms=trial.latency_ms * scale, p95_ms=trial.p95_ms * scale)
+        spread = [float(f"{each * scale:.4g}") for each in trial.quantiles_ms]
+        return replace(
+            trial, latency_ms=trial.latency_ms * scale, p95_ms=trial.p95_ms * scale, quantiles_ms=spread
+        )
 
     return [restate(trial) for trial in trials]
 

@@ -9,7 +9,7 @@ import numpy as np
 from policy_engine import log
 from policy_engine.measure import accuracy
 from policy_engine.measure.arena import Task
-from policy_engine.measure.child import Child, TrialFault
+from policy_engine.measure.child import CannotStart, Child, TrialFault
 from policy_engine.measure.feeds import Feed
 from policy_engine.policy.plan import Accuracy
 from policy_engine.probing.probe import ModelInfo
@@ -46,7 +46,7 @@ def compile_winner(
             opening, shown = checker.call(deadline, "open_stand_in", task.model, launch, task.plugins, folder)
             answers, seconds = checker.call(deadline, "answer", feeds)
         signature = corrections(original, shown)
-    except (TrialFault, Unavailable) as fault:
+    except (CannotStart, TrialFault, Unavailable) as fault:
         log.info(f"no compiled model is kept: {fault}")
         return None
     # The bound is the strict default whatever the policy allows: both sides are the same provider.

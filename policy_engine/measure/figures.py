@@ -50,6 +50,11 @@ def p95s(blocks: Sequence[Block]) -> list[float]:
     return [quantile(sorted(feed), 0.95) for feed in zip(*passes, strict=True)]
 
 
+def distribution(blocks: Sequence[Block], points: int = 40) -> list[float]:
+    ordered = sorted(sum(each) for block in blocks for each in block.passes)
+    return [quantile(ordered, (point + 0.5) / points) for point in range(points)]
+
+
 def quantile(ordered: Sequence[float], share: float) -> float:
     return ordered[max(0, math.ceil(share * len(ordered)) - 1)]
 

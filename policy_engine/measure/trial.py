@@ -29,6 +29,10 @@ class Trial:
     coverage: float | None = None
     partitions: int | None = None
     max_error: float | None = None
+    quantiles_ms: Sequence[float] = field(default_factory=list)  # evenly spaced, of single passes
+    placement: Mapping[str, Sequence[int]] = field(
+        default_factory=dict
+    )  # by operator: off the CPU, and on it
     settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # those the engine chose
     variants: Mapping[str, float | None] = field(default_factory=dict)  # the cost of each; None if rejected
 

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from policy_engine.errors import ModelError
+from policy_engine.probing.ort_format import is_ort_format, read_outline
 from policy_engine.probing.probe import ModelInfo, Tensor
 
 PROTOBUF_LIMIT = 2**31
@@ -38,6 +39,7 @@ def inspect_model(model: str | os.PathLike[str] | bytes, folder: str | None = No
         optional_inputs=tuple(value for value in inputs if value.name in weights),
         outputs=outputs,
         external_files=tuple(sorted(external)),
+        ort_format=not proto.opset_import,
     )
 
 
@@ -66,6 +68,7 @@ def count_segments(model: str | bytes, by_name: Mapping[str, bool], by_op: Mappi
 
 
 def parse(model: str | bytes) -> Any:
+    """An .ort model gives only its outline, which has no opset."""
     from google.protobuf.message import DecodeError
 
     label = "the model" if isinstance(model, bytes) else model
@@ -78,10 +81,13 @@ def parse(model: str | bytes) -> Any:
         )
     proto = _messages().ModelProto()
     try:
-        proto.ParseFromString(content)
-    except DecodeError:
+        if is_ort_format(content):
+            read_outline(content, proto.graph)
+        else:
+            proto.ParseFromString(content)
+    except (DecodeError, ValueError):
         proto.Clear()
-    if not (proto.graph.output and proto.opset_import):
+    if not (proto.graph.output and (proto.opset_import or is_ort_format(content))):
         raise ModelError(f"{label} is not an ONNX model, or is truncated", _DAMAGE_HELP)
     return proto
 

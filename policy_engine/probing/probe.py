@@ -50,6 +50,7 @@ class ModelInfo(NamedTuple):
     optional_inputs: tuple[Tensor, ...]  # those with a default
     outputs: tuple[Tensor, ...]
     external_files: tuple[str, ...]  # relative to the model's folder
+    ort_format: bool = False  # an .ort file, which is optimized already and cannot be rewritten
 
 
 @dataclass(frozen=True, kw_only=True)

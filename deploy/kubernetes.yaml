@@ -1,0 +1,51 @@
+# The init container measures on the pod's own node, unless an identical one has. The service never measures.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: ort-cache}
+spec:
+  accessModes: [ReadWriteMany]
+  resources: {requests: {storage: 12Gi}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: embed}
+spec:
+  replicas: 3
+  selector: {matchLabels: {app: embed}}
+  template:
+    metadata: {labels: {app: embed}}
+    spec:
+      securityContext: {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
+      initContainers:
+        - name: tune
+          image: registry.example/embed:1  # examples/service, with the model under /models
+          command: [python, -c, import app]  # the service's own call, with its own inputs
+          env:
+            - &model {name: MODEL, value: /models/model.onnx}
+            - &tokenizer {name: TOKENIZER, value: /models/tokenizer.json}
+            - &workers {name: ORT_POLICY_WORKERS, value: "2"}
+            - {name: ORT_POLICY_CACHE_DIR, value: /cache}
+          # The CPU limit is a part of the decision's key, so both containers need the same.
+          resources: &resources
+            limits: {cpu: "4", memory: 2Gi}
+          volumeMounts:
+            - {name: cache, mountPath: /cache}
+      containers:
+        - name: serve
+          image: registry.example/embed:1
+          command: [gunicorn, --bind, "0.0.0.0:8000"]
+          env:
+            - *model
+            - *tokenizer
+            - *workers
+            - {name: ORT_POLICY_CACHE_DIR, value: "/cache:/scratch"}
+            - {name: ORT_POLICY_CACHED_ONLY, value: "1"}
+          resources: *resources
+          ports: [{name: http, containerPort: 8000}]
+          readinessProbe: {httpGet: {path: /ready, port: http}}
+          volumeMounts:
+            - {name: cache, mountPath: /cache, readOnly: true}
+            - {name: scratch, mountPath: /scratch}  # outlives a restart, and so remembers a crash
+      volumes:
+        - {name: cache, persistentVolumeClaim: {claimName: ort-cache}}
+        - {name: scratch, emptyDir: {}}

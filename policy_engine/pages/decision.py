@@ -1,0 +1,115 @@
+"""The page of one decision, from its `to_dict()`. Pure."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from policy_engine.measure.trial import PASSED
+from policy_engine.pages import render
+from policy_engine.pages.latency import latency_chart
+from policy_engine.wording import SOURCES, format_duration, format_size
+
+Data = Mapping[str, Any]
+Cell = tuple[str, bool | None]  # a figure, and whether it meets its limit
+
+_TONES = {"chosen": "good", "slower": "fair", "not_preferred": "fair"}
+_TONES |= dict.fromkeys(("skipped", "unavailable", "denied"), "idle")
+# A name, the trial's figure, its limit in `require`, the factor from the limit's unit, and how to show it.
+_LIMITS: Sequence[tuple[str, str, str, float, Callable[[Any], str]]] = (
+    ("Coverage", "coverage", "min_coverage", 1, "{:.0%}".format),
+    ("Partitions", "partitions", "max_partitions", 1, str),
+    ("Mean latency", "latency_ms", "max_latency", 1e3, format_duration),
+    ("95th percentile", "p95_ms", "max_p95", 1e3, format_duration),
+    ("Speedup", "speedup", "min_speedup", 1, "{:.2f}".format),
+    ("Uncached start", "startup_ms", "max_startup", 1e3, format_duration),
+    ("Peak memory", "memory_bytes", "max_memory", 1, format_size),
+)
+
+
+def decision_page(decision: Data) -> str:
+    trials = decision["trials"]
+    winner = next((trial for trial in trials if trial["status"] == "chosen"), None)
+    tried = [trial for trial in trials if trial["placement"] or trial["startup_ms"] is not None]
+    placed = [trial for trial in tried if trial["coverage"] is not None] or tried[:1]
+    rule = f"Rule {decision['rule']}" if decision["rule"] else "No rule"
+    reason = f": {winner['reason']}" if winner else ""
+    chosen = decision["settings"]
+    return render(
+        "decision.html",
+        d=decision,
+        verdict=f"{rule}; {SOURCES[decision['source']]}{reason}.",
+        headline=list(_headline(winner, trials)),
+        tone=_tone,
+        chart=latency_chart([(each["candidate"], _tone(each), each["quantiles_ms"]) for each in tried]),
+        tried=tried,
+        thresholds=list(_thresholds(decision["require"], tried)),
+        placed=placed,
+        operators=_operators(placed),
+        settings=_entries({**chosen["options"], **chosen["session"], **chosen["config"]}),
+        facts=_entries(decision["facts"]),
+    )
+
+
+def _tone(trial: Data) -> str:
+    return _TONES.get(trial["status"], "bad")
+
+
+def _headline(winner: Data | None, trials: Sequence[Data]) -> Iterator[tuple[str, str]]:
+    if winner and winner["latency_ms"] is not None:
+        yield "mean latency", format_duration(winner["latency_ms"])
+        yield "95th percentile", format_duration(winner["p95_ms"])
+        yield "speedup over the CPU baseline", f"{winner['speedup']:.2f}\N{MULTIPLICATION SIGN}"
+        yield "peak memory", format_size(winner["memory_bytes"])
+    yield "candidates passed", f"{sum(trial['status'] in PASSED for trial in trials)} of {len(trials)}"
+
+
+def _thresholds(require: Data, tried: Sequence[Data]) -> Iterator[tuple[str, str, list[Cell]]]:
+    bound = require["accuracy"]
+    words = f"atol {bound['atol']:g}, rtol {bound['rtol']:g}"
+    words = f"cosine \N{GREATER-THAN OR EQUAL TO} {bound['min_cosine']}" if bound["min_cosine"] else words
+    errors = [
+        ("", None)
+        if each["max_error"] is None
+        else (f"{each['max_error']:.2g}", each["status"] != "wrong_output")
+        for each in tried
+    ]
+    yield "Largest error", f"{words}, or the candidate's own" if bound["check"] else "", errors
+    for name, figure, key, factor, show in _LIMITS:
+        limit, sign = (
+            None if require[key] is None else require[key] * factor,
+            1 if key.startswith("min") else -1,
+        )
+        cells: list[Cell] = []
+        for trial in tried:
+            value = trial[figure]
+            has_limit = value is not None and limit is not None
+            met = (trial["status"] in PASSED or sign * (value - limit) >= 0) if has_limit else None
+            cells.append(("" if value is None else show(value), met))
+        if any(text for text, _ in cells):
+            yield name, "" if limit is None else f"at {'least' if sign > 0 else 'most'} {show(limit)}", cells
+
+
+def _operators(placed: Sequence[Data]) -> list[str]:
+    """Those that are left to the CPU come first, since they explain a poor result."""
+    left: Counter[str] = Counter()
+    total: Counter[str] = Counter()
+    for trial in placed:
+        for operator, counts in trial["placement"].items():
+            left[operator] += counts[1]
+            total[operator] += sum(counts)
+    return sorted(total, key=lambda operator: (-left[operator], -total[operator], operator))
+
+
+def _entries(values: Data) -> list[tuple[str, str]]:
+    def show(name: str, value: Any) -> str:
+        if name in ("memory.limit", "model.size"):
+            return format_size(value)
+        return (
+            " ".join(value)
+            if isinstance(value, list)
+            else str(value).lower()
+            if isinstance(value, bool)
+            else str(value)
+        )
+
+    return [(name, show(name, value)) for name, value in values.items()]

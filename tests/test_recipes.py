@@ -1,0 +1,51 @@
+"""Runs the code of docs/deploy.md as it is written."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+from onnx import helper
+
+from tests import environments, models
+from tests.support import ROOT
+
+RECIPES = dict(re.findall(r"### (.*?)\n.*?```python\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.S))
+RUN = "\nimport numpy\nprint(session.run(None, {'x': numpy.full(4, -2, 'float32')})[0].sum(), hasattr(session, 'decision'))"
+
+
+def save(folder, node, name="model.onnx", opsets=()):
+    outputs = [(each, models.FLOAT, (4,)) for each in node.output]
+    return models.save(folder / name, [node], [("x", models.FLOAT, (4,))], outputs, opsets=opsets)
+
+
+def run(code, folder, env=None):
+    return subprocess.check_output([sys.executable, "-c", code + RUN], cwd=folder, env=env, text=True).split()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "before", "decided"),
+    [
+        ("Several models in one process", "", "True"),
+        ("A library that takes only `providers=`", "", "False"),
+        ("An optional import", "", "True"),
+        ("An optional import", "import sys; sys.modules['policy_engine'] = None\n", "False"),
+    ],
+)
+def test_a_recipe_runs(tmp_path, recipe, before, decided):
+    save(tmp_path, helper.make_node("Neg", ["x"], ["y"]))
+    save(tmp_path, helper.make_node("Abs", ["x"], ["y"]), "detector.onnx")
+    assert run(before + RECIPES[recipe], tmp_path) == ["8.0", decided]
+
+
+@pytest.mark.external
+def test_custom_operators(tmp_path):
+    save(
+        tmp_path,
+        helper.make_node("NegPos", ["x"], ["y", "z"], domain="ai.onnx.contrib"),
+        opsets=[("ai.onnx.contrib", 1)],
+    )
+    assert run(RECIPES["Custom operators"], tmp_path, environments.packages("onnxruntime-extensions")) == [
+        "-8.0",
+        "True",
+    ]
