@@ -1,7 +1,8 @@
 # promtool test rules alerts.test.yml
 rule_files: [alerts.yml]
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - series: ort_policy_chosen{instance="dead-driver", model="m", provider="cpu", gpu_host="true"}
         values: 1x10
       - series: ort_policy_chosen{instance="healthy", model="m", provider="cuda", gpu_host="true"}

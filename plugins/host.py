@@ -15,10 +15,10 @@ FACTS = (
     Fact("cpu.arch", "text", "x86_64, aarch64, arm, x86, riscv64, ..."),
     Fact("cpu.model", "text", "the processor's name; on Arm Linux, its kinds of core"),
     Fact("cpu.features", "set", "instruction set extensions that every core has, as Linux names them"),
-    Fact("cpu.count", "int", "logical processors"),
-    Fact("cpu.cores", "int", "physical cores"),
-    Fact("cpu.quota", "float", "CPUs' worth of time, where a cgroup limits it", keyed=False),
-    Fact("cpu.usable", "int", "the least of cores, affinity and quota; at least 1"),
+    Fact("cpu.count", "int", "logical processors", signed=False),
+    Fact("cpu.cores", "int", "physical cores", signed=False),
+    Fact("cpu.quota", "float", "CPUs' worth of time, where a cgroup limits it", keyed=False, signed=False),
+    Fact("cpu.usable", "int", "the least of cores, affinity and quota; at least 1", signed=False),
     Fact("memory.limit", "int", "the least of the RAM and the cgroup's limit", size=True, keyed=False),
 )
 

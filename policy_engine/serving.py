@@ -48,7 +48,8 @@ class Serving:
 
     def _avoid(self, grounds: _Grounds, started: float) -> Decision:
         """Passes over what took down an earlier start."""
-        crashed = dict.fromkeys(grounds.crashes.keys() - {_COMPILED_FOR_CPU}, ("crashed", "an earlier start died while it opened"))
+        setback = "crashed", "an earlier start died while it opened"
+        crashed = dict.fromkeys(grounds.crashes.keys() - {_COMPILED_FOR_CPU}, setback)
         try:
             return self._announce(grounds._replace(setbacks={**grounds.setbacks, **crashed}), started)
         except NoCandidateError:

@@ -1,11 +1,11 @@
 """Words and figures that the library, the terminal and the pages share."""
 
 SOURCES = {
-    "measured": "measured just now",
+    "measured": "measured now",
     "cache": "from the cache",
     "rules": "by the rules alone, not measured",
     "forced": "forced by ORT_POLICY_FORCE",
-    "fallback": "the fallback, since no candidate passed",
+    "fallback": "as the fallback",
 }
 
 

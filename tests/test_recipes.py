@@ -11,7 +11,7 @@ from tests import environments, models
 from tests.support import ROOT
 
 RECIPES = dict(re.findall(r"### (.*?)\n.*?```python\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.S))
-RUN = "\nimport numpy\nprint(session.run(None, {'x': numpy.full(4, -2, 'float32')})[0].sum(), hasattr(session, 'decision'))"
+RUN = "\nprint(session.run(None, {'x': [-2.0] * 4})[0].sum(), hasattr(session, 'decision'))"
 
 
 def save(folder, node, name="model.onnx", opsets=()):

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from policy_engine import Engine
 
-tokenizer = Tokenizer.from_file(os.environ["TOKENIZER"])
+tokenizer = Tokenizer.from_file(os.environ["TOKENIZER"]).compile()
 
 
 def feeds_for(texts: list[str]) -> dict[str, np.ndarray]:

@@ -5,7 +5,7 @@ from policy_engine.plugin import Fact, Host, Probe, hookimpl
 from .properties import api_level, read_properties
 
 DEVICE_FACTS = (
-    Fact("android.api_level", "int", "the API level"),
+    Fact("android.api_level", "int", "the API level", signed=False),
     Fact("android.fingerprint", "text", "the system build, which changes with every update"),
     Fact("device.manufacturer", "text", "who made the phone"),
     Fact("device.model", "text", "the phone's model, as `Build.MODEL` gives it"),
@@ -17,7 +17,12 @@ NNAPI_FACTS = (
     Fact("nnapi.accelerators", "set", "the drivers that are neither a CPU nor one of Android's samples"),
     Fact("nnapi.accelerated", "bool", "whether `nnapi.accelerators` has a member", keyed=False),
     Fact("nnapi.hal_version", "version", "the newest driver interface: 1.0 to 1.3 for HIDL, 2.n for AIDL n"),
-    Fact("nnapi.feature_level", "int", "the runtime's level, from 1; after API 30, only where it is stated"),
+    Fact(
+        "nnapi.feature_level",
+        "int",
+        "the runtime's level, from 1; after API 30, only where it is stated",
+        signed=False,
+    ),
     Fact("nnapi.services", "set", "running init services named like a driver: a hint only", keyed=False),
 )
 

@@ -9,7 +9,13 @@ from .others import read_other_gpu
 
 DriverFact = partial(Fact, needs_driver=True)
 GPU_FACTS = (
-    DriverFact("gpu.count", "int", "the visible GPUs; NVIDIA's alone, where its driver runs", keyed=False),
+    DriverFact(
+        "gpu.count",
+        "int",
+        "the visible GPUs; NVIDIA's alone, where its driver runs",
+        keyed=False,
+        signed=False,
+    ),
     DriverFact("gpu.vendor", "text", "nvidia, amd, intel, qualcomm, arm, imagination, apple, ..."),
     DriverFact("gpu.model", "text", "its name, or its PCI id (1002:7590) where the system gives no name"),
     DriverFact(

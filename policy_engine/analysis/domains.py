@@ -38,16 +38,18 @@ class Ordered:
     def __init__(self, fact: Fact, tests: Sequence[FactTest]) -> None:
         self._type = fact.type
         cuts = {edge for test in tests for operand in operands(test) for edge in self._range(operand)}
-        least: Any = () if fact.type == "version" else 0 if fact.size or fact.type == "bool" else -math.inf
-        self._starts = sorted({0, 1} if fact.type == "bool" else {least, *cuts})
+        least: Any = () if fact.type == "version" else -math.inf if fact.signed and not fact.size else 0
+        self._starts = sorted(
+            {0, 1} if fact.type == "bool" else {least, *(cut for cut in cuts if cut > least)}
+        )
         self.variable = Variable(fact.name, between(0, len(self._starts) + 1))
 
     def formula(self, test: FactTest) -> Formula:
         cells, last = 0, len(self._starts) + 1
         for operand in operands(test):
             start, after = self._range(operand)
-            first = bisect_right(self._starts, start)
-            end = last if after > self._starts[-1] else bisect_right(self._starts, after)
+            first = max(1, bisect_right(self._starts, start))
+            end = last if after > self._starts[-1] else max(1, bisect_right(self._starts, after))
             spans = {"lt": (1, first), "lte": (1, end), "gt": (end, last), "gte": (first, last)}
             cells |= between(*spans.get(test.operator, (first, end)))
         return literal(self.variable, cells)

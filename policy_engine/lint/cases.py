@@ -63,6 +63,17 @@ def _xml_text(text: str) -> str:
 
 def _run(case: Case, policy: Policy, vocabulary: Vocabulary) -> Result:
     plan, failures = make_plan(policy, case.facts, vocabulary), []
+    if strays := case.trials.keys() - {
+        CPU,
+        *(each.name for each in plan.candidates),
+        *(each.candidate for each in plan.excluded),
+    }:
+        message = (
+            f"{case.name}: it has figures for {', '.join(sorted(strays))}, which this device does not try"
+        )
+        failures.append(
+            Finding("case-failed", message, "name candidates as `prefer` does", "error", case.span)
+        )
     for key, (wanted, span) in case.expected.items():
         got: Any
         if key == "rule":
@@ -101,6 +112,16 @@ def _trial(candidate: Candidate, plan: Plan, case: Case, vocabulary: Vocabulary)
         return Trial.untried(candidate, "chosen", "not measured")
     if not figures:
         return Trial.untried(candidate, "unavailable", "the case gives no figures for it")
+    trial = replace(
+        Trial.untried(candidate, "chosen", ""),
+        coverage=figures.get("coverage"),
+        partitions=figures.get("partitions"),
+    )
+    exempt = candidate.provider == CPU or (
+        vocabulary.providers[candidate.provider].on_cpu and trial.coverage != 0
+    )
+    if not exempt and (fault := choice.coverage_fault(trial, plan.require)):
+        return replace(trial, status="low_coverage", reason=fault)
     objective = plan.measure.objective.replace("throughput", "latency")
     baseline = case.trials.get(CPU, {}).get("latency")
     if objective not in figures or (plan.require.min_speedup and not (baseline and "latency" in figures)):
@@ -112,18 +133,11 @@ def _trial(candidate: Candidate, plan: Plan, case: Case, vocabulary: Vocabulary)
         raise PolicyError(f"rule {plan.rule} cannot be judged without the {wanted}", None, case.span)
     times = {f"{name}_ms": figures[name] * 1e3 for name in ("latency", "p95", "startup") if name in figures}
     trial = replace(
-        Trial.untried(candidate, "chosen", ""),
+        trial,
         cost=figures[objective] or 1,
         speedup=baseline / figures["latency"] if baseline and "latency" in figures else None,
         memory_bytes=figures.get("memory"),
-        coverage=figures.get("coverage"),
-        partitions=figures.get("partitions"),
         **times,
     )
-    exempt = candidate.provider == CPU or (
-        vocabulary.providers[candidate.provider].on_cpu and trial.coverage != 0
-    )
-    if not exempt and (fault := choice.coverage_fault(trial, plan.require)):
-        return replace(trial, status="low_coverage", reason=fault)
     fault = choice.limit_fault(trial, plan.require)
     return replace(trial, status="over_limit", reason=fault) if fault else trial

@@ -72,5 +72,5 @@ def show_value(key: str, value: Any) -> str:
     if name in _SHARES:
         return f"{value * 100:g}%"
     if name == "max_memory":
-        return f"{value / 2**20:g}MiB"
+        return f"{value}B" if value % 2**20 else f"{value // 2**20}MiB"
     return str(value).lower() if isinstance(value, bool) else str(value)

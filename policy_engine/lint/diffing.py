@@ -26,7 +26,7 @@ class Cause(NamedTuple):
 
     def __str__(self) -> str:
         if self.kind == "deny":
-            return f"deny {self.new} now applies" if self.new else f"deny {self.old} no longer applies"
+            return f"deny {self.new or self.old} applies to {'more' if self.new else 'fewer'} devices"
         old, new = (f"rule {name}" if name else "no rule" for name in (self.old, self.new))
         return f"{old} changed" if old == new else f"{old} -> {new}"
 
@@ -35,7 +35,7 @@ class Cause(NamedTuple):
 class Change:
     cause: Cause
     example: Facts
-    old: Plan  # the example's plans
+    old: Plan  # the example's plans, and any changed candidate that only other devices can use
     new: Plan
     hosts: int | None = None
     measure_again: int | None = None
@@ -56,6 +56,11 @@ class Diff(NamedTuple):
     undecided: list[str]
 
 
+class _Found(NamedTuple):
+    device: Facts
+    usable_elsewhere: tuple[Candidate, ...] = ()
+
+
 class _Side(Logic):
     def __init__(self, policy: Policy, vocabulary: Vocabulary, space: Space) -> None:
         super().__init__(policy, vocabulary, space)
@@ -69,7 +74,7 @@ class _Side(Logic):
 def diff(old_policy: Policy, new_policy: Policy, vocabulary: Vocabulary) -> Diff:
     space = space_of([old_policy, new_policy], vocabulary)
     old, new = _Side(old_policy, vocabulary, space), _Side(new_policy, vocabulary, space)
-    questions: list[tuple[Cause, Callable[[], Facts | None]]] = []
+    questions: list[tuple[Cause, Callable[[], _Found | None]]] = []
     for before, after in _meetings(old, new):
         cause = Cause("rule", old.plans[before].rule, new.plans[after].rule)
         questions.append((cause, partial(_moved, old, before, new, after)))
@@ -80,12 +85,20 @@ def diff(old_policy: Policy, new_policy: Policy, vocabulary: Vocabulary) -> Diff
     result = Diff({}, [])
     for cause, ask in questions:
         try:
-            if (device := ask()) is not None:
-                was, becomes = (make_plan(policy, device, vocabulary) for policy in (old_policy, new_policy))
-                result.changes[cause] = Change(cause, device, was, becomes)
+            if found := ask():
+                was, becomes = (_plan(side, found, vocabulary) for side in (old, new))
+                result.changes[cause] = Change(cause, found.device, was, becomes)
         except Undecided as error:
             result.undecided.append(f"{cause}: {error}")
     return result
+
+
+def _plan(side: _Side, found: _Found, vocabulary: Vocabulary) -> Plan:
+    plan = make_plan(side.policy, found.device, vocabulary)
+    wanted = next(each for each in side.plans if each.rule == plan.rule).candidates
+    return plan._replace(
+        candidates=tuple(each for each in wanted if each in plan.candidates + found.usable_elsewhere)
+    )
 
 
 def _meetings(old: _Side, new: _Side) -> Iterator[tuple[int, int]]:
@@ -108,14 +121,30 @@ def _terms_key(plan: Plan) -> str:
     return repr(plan[1:])
 
 
-def _moved(old: _Side, before: int, new: _Side, after: int) -> Facts | None:
+def _moved(old: _Side, before: int, new: _Side, after: int) -> _Found | None:
     one, other = old.plans[before], new.plans[after]
     goals = [old.matches.formulas[before], new.matches.formulas[after]]
     if one._replace(rule=None, candidates=()) == other._replace(rule=None, candidates=()):
         goals.append(_lists_differ(one.candidates, old, other.candidates, new))
         # Where the denies alone make the difference, it is theirs to report.
         goals.append(_lists_differ(one.candidates, new, other.candidates, new))
-    return new.space.find(goals[::-1], (old.matches, before), (new.matches, after)).device
+
+    def find(*more: Formula) -> Facts | None:
+        return new.space.find([*goals, *more], (old.matches, before), (new.matches, after)).device
+
+    if (device := find()) is None:
+        return None
+    # The example should show as many of the changed candidates as one device can.
+    changed = [(each, old) for each in one.candidates if each not in other.candidates]
+    changed += [(each, new) for each in other.candidates if each not in one.candidates]
+    shown: list[Formula] = []
+    elsewhere = []
+    for candidate, side in changed:
+        if (better := find(*shown, usable := side.usable(candidate))) is not None:
+            device, shown = better, [*shown, usable]
+        elif shown and find(usable) is not None:
+            elsewhere.append(candidate)
+    return _Found(device, tuple(elsewhere))
 
 
 def _lists_differ(
@@ -133,7 +162,7 @@ def _lists_differ(
     return any_of(ways)
 
 
-def _newly_denied(deny: Deny, formula: Formula, lenient: _Side) -> Facts | None:
+def _newly_denied(deny: Deny, formula: Formula, lenient: _Side) -> _Found | None:
     """A device that matches the deny, and whose plan under the other policy counts on what it denies."""
     names = {provider.text for provider in deny.providers}
     for other, its_formula in lenient.denies:
@@ -141,13 +170,13 @@ def _newly_denied(deny: Deny, formula: Formula, lenient: _Side) -> Facts | None:
             names -= {provider.text for provider in other.providers}
     falls_back = negate(lenient.denied(CPU))  # every rule counts on the CPU
     if CPU in names and (device := lenient.space.find([formula, falls_back]).device) is not None:
-        return device
+        return _Found(device)
     for position in sorted(bits(lenient.matches.may_overlap(formula))) if names else ():
         counted_on = [each for each in lenient.plans[position].candidates if uses(each, names)]
         if counted_on:
             device = lenient.find(position, any_of(map(lenient.usable, counted_on)), formula).device
             if device is not None:
-                return device
+                return _Found(device)
     return None
 
 

@@ -18,11 +18,17 @@ def find_policies(paths: Sequence[str]) -> list[str]:
     """A file that is named is a policy, unless it holds cases; one in a folder must look like a policy."""
     found: list[str] = []
     for path in paths:
-        inside = [each for each in yaml_files(path) if not holds_cases(each) and _looks_like_policy(each)]
+        inside = policies_under(path)
         if os.path.isdir(path) and not inside:
             raise PolicyError(f"there is no policy in {path}", "name the file itself")
+        if holds_cases(path):
+            read_source(path)  # a misspelt name must not pass
         found += inside or [path] * (not holds_cases(path))
     return list(dict.fromkeys(map(locate, found)))
+
+
+def policies_under(folder: str) -> list[str]:
+    return [each for each in yaml_files(folder) if not holds_cases(each) and _looks_like_policy(each)]
 
 
 def holds_cases(path: str) -> bool:

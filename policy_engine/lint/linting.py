@@ -11,7 +11,7 @@ from policy_engine.policy.loading import read_policy
 from policy_engine.policy.nodes import start_of
 from policy_engine.policy.planning import make_plan
 from policy_engine.policy.problems import Problem, is_silenced
-from policy_engine.policy.sources import BUILTIN, resolve_include
+from policy_engine.policy.sources import BUILTIN
 from policy_engine.policy.types import Policy
 from policy_engine.probing.registry import Registry
 
@@ -23,9 +23,7 @@ def lint(
 ) -> list[Finding]:
     """A file that another of them includes is checked as a part of that one."""
     loaded = {root: read_policy(root, registry.vocabulary) for root in roots}
-    reach = {
-        root: {resolve_include(*each) for each in policy.sources} for root, (policy, _) in loaded.items()
-    }
+    reach = {root: set(policy.files[1:]) for root, (policy, _) in loaded.items()}
     findings: dict[object, Finding] = {}
     for root, (policy, problems) in loaded.items():
         is_part = any(root in reached and other not in reach[root] for other, reached in reach.items())

@@ -5,14 +5,17 @@ from collections.abc import Iterator
 from policy_engine.checks import Finding
 from policy_engine.policy.declarations import Vocabulary
 from policy_engine.policy.plan import Accuracy, Candidate
-from policy_engine.policy.planning import unknown_names
+from policy_engine.policy.planning import INSTALLED, unknown_names
+from policy_engine.policy.reader import Reader
 from policy_engine.policy.types import Definition, Policy, Rule
+from policy_engine.policy.usage import tests_in
 
 _IMPRECISE_CONFIG = ("mlas.enable_gemm_fastmath_arm64_bfloat16", "optimization.enable_gelu_approximation")
 
 
 def find_mistakes(policy: Policy, vocabulary: Vocabulary) -> Iterator[Finding]:
     yield from _unused(policy, vocabulary)
+    yield from _misspelt_members(policy, vocabulary)
     for definition in policy.candidates.values():
         yield from _idle_settings(definition)
     for rule in policy.rules:
@@ -36,6 +39,19 @@ def _unused(policy: Policy, vocabulary: Vocabulary) -> Iterator[Finding]:
             yield Finding(
                 "unused-candidate", message, "add it to a `prefer`, or remove it", span=definition.span
             )
+
+
+def _misspelt_members(policy: Policy, vocabulary: Vocabulary) -> Iterator[Finding]:
+    reader = Reader(vocabulary)
+    for condition in [*(rule.match for rule in policy.rules), *(deny.match for deny in policy.denies)]:
+        for test in tests_in(condition):
+            if (
+                test.fact.name == INSTALLED
+                and test.operator == "contains"
+                and test.value not in vocabulary.providers
+            ):
+                reader.unknown_runner("provider", str(test.value), test.span, vocabulary.providers)
+    return (Finding(each.code, each.message, each.help, span=each.span) for each in reader.problems)
 
 
 def _idle_settings(definition: Definition) -> Iterator[Finding]:

@@ -55,7 +55,8 @@ def _causes(
     if treatment(before) == treatment(after):
         return
     under_new_denies = plan_for(old._replace(denies=new.denies), rule_for(old, facts), facts, vocabulary)
-    if treatment(under_new_denies) != treatment(after):
+    apart_from_cpu = before._replace(cpu_denied=after.cpu_denied)
+    if treatment(after) not in (treatment(under_new_denies), treatment(apart_from_cpu)):
         yield Cause("rule", before.rule, after.rule)
     yield from (Cause("deny", None, name) for name in _denies_against(new, before, facts))
     yield from (Cause("deny", name, None) for name in _denies_against(old, after, facts))

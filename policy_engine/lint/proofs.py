@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
 from policy_engine.analysis.formulas import NEVER, Formula, all_of, any_of, negate
 from policy_engine.analysis.logic import Logic, space_of
@@ -63,11 +64,20 @@ class _Prover:
         device, blockers = self.logic.find(position)
         if device is None:
             yield self._hidden(position, rule, blockers) if blockers else _never(f"rule {rule.id}", rule.span)
-        elif has_examples and rule.prefer and not unknown_names(self._policy, rule, self._vocabulary):
+        elif rule.prefer and not unknown_names(self._policy, rule, self._vocabulary):
             candidates = preferred(self._policy, rule, self._vocabulary)
-            yield from self._dead_driver(position, rule)
-            yield from self._low_levels(position, rule, candidates)
-            yield from self._no_candidate(position, rule, candidates, device)
+            for finding in chain(
+                self._dead_driver(position, rule),
+                self._low_levels(position, rule, candidates),
+                self._no_candidate(position, rule, candidates, device),
+            ):
+                if has_examples:
+                    yield finding
+                elif finding.severity != "note":
+                    message = (
+                        f"rule {rule.id} may have {finding.code}, unless what could not be read prevents it"
+                    )
+                    yield Finding("undecided", message, "mend the errors first", "note", rule.span)
 
     def impossible(self, subject: str, formula: Formula, span: Span) -> Iterator[Finding]:
         if self.logic.space.find([formula]).device is None:
@@ -113,13 +123,14 @@ class _Prover:
         elif device is not None:
             finding = self._emptied("sometimes-no-candidate", "some devices", rule, device)
             # Refusing to start on such a device is what `error` asks for.
-            yield finding._replace(severity="note") if rule.on_failure == "error" else finding
+            intended = finding._replace(severity="note", help="such a device refuses to start")
+            yield intended if rule.on_failure == "error" else finding
 
     def _emptied(self, code: str, where: str, rule: Rule, device: Facts) -> Finding:
         excluded = plan_for(self._policy, rule, device, self._vocabulary).excluded
         causes = "".join(f"\n{each.candidate} is {each.status}: {each.reason}" for each in excluded[:3])
         message = f"rule {rule.id} has no candidate left on {where} that it gets{causes}"
-        help = "narrow its `match`, or add a candidate that runs there, such as cpu"
+        help = "narrow its `match`, or add a candidate that runs there"
         return Finding(code, message, help, span=rule.span, example=device)
 
     def _low_levels(self, position: int, rule: Rule, candidates: list[Candidate]) -> Iterator[Finding]:

@@ -8,7 +8,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from policy_engine.measure.figures import Block, Placement
+from policy_engine.measure.logged_placement import logged_by, read_placement
 from policy_engine.policy.declarations import Provider
+from policy_engine.probing.inspection import all_nodes, parse
 from policy_engine.probing.registry import load_registry
 from policy_engine.runtime import compiled
 from policy_engine.runtime.options import CPU_ORT_NAME, Launch
@@ -41,7 +43,15 @@ def open_model(model: str | bytes, launch: Launch, plugins: Collection[str]) -> 
     started = time.perf_counter()
     _state.session = open_session(model, launch, providers)
     seconds = time.perf_counter() - started
-    return Opened(seconds, _placement(providers[launch.candidate.provider].ort_name))
+    own_name = providers[launch.candidate.provider].ort_name
+    placement = _placement(own_name)
+    if not (placement.taken or placement.left or own_name == CPU_ORT_NAME):
+        del _state.session
+        verbose = launch.adding(session={"log_severity_level": 0})
+        log = logged_by(lambda: open_session(model, verbose, providers))
+        placement = read_placement(log, [node.op_type for node in all_nodes(parse(model))], own_name)
+        _state.session = open_session(model, launch, providers)
+    return Opened(seconds, placement)
 
 
 def compile_model(

@@ -20,6 +20,7 @@ class Fact:
     doc: str = ""
     size: bool = False  # an int that counts bytes, which a policy writes with its unit
     keyed: bool = True  # whether a change of it makes cached decisions stale
+    signed: bool = True  # false for a number that is never negative
     needs_driver: bool = False  # it goes missing when a driver dies
 
 

@@ -41,4 +41,6 @@ def _parse(fact: Fact, text: str) -> Scalar:
         return scalars.integer(text, low=0) if text.isdigit() else scalars.size(text)
     if fact.type == "version":  # a device's version may have a suffix, unlike a policy's
         return text if version_tuple(text) else scalars.version(text)
+    if not fact.signed:
+        scalars.number(text, low=0)
     return _PARSERS[fact.type](text)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from policy_engine.errors import Span
 from policy_engine.policy.declarations import Fact, Scalar
 from policy_engine.policy.plan import Candidate, Measure, Require
+from policy_engine.policy.sources import resolve_include
 
 AUTO = "auto"
 
@@ -91,3 +92,8 @@ class Policy(NamedTuple):
     waived: tuple[Deny, ...]
     sources: tuple[tuple[str, str], ...]  # each include followed: (including name, text as written)
     complete: bool = True  # false where a file or a section could not be read
+
+    @property
+    def files(self) -> list[str]:
+        """The root, then what it includes."""
+        return [self.root, *(resolve_include(*each) for each in self.sources)]

@@ -29,7 +29,7 @@ def test_the_page_has_every_part_and_names_stay_text(conv_model, policy_of, tmp_
     result = cli("tune", conv_model, "--policy", policy, "--html", tmp_path / "out/page.html", *flags)
     page = Page(tmp_path / "out/page.html")
     assert "script" not in page.tags
-    assert sum(HOSTILE in text for text in page.texts) == 5
+    assert sum(HOSTILE in text for text in page.texts) == 6
     assert (
         page.tags.count("circle")
         == sum(bool(each["quantiles_ms"]) for each in json.loads(result.stdout)["trials"])

@@ -18,11 +18,11 @@ CACHED_ONLY = {"ORT_POLICY_CACHED_ONLY": "1"}
 KILL = """
 steps = iter(range(%d))
 def hook(event, arguments):
-    changes = event in ("os.rename", "os.mkdir", "os.remove", "os.chmod") or (event == "open" and arguments[2] & 3)
-    if changes and os.environ["ORT_POLICY_CACHE_DIR"] in str(arguments[0]) and next(steps, None) is None:
-        os.kill(os.getpid(), 9)
-import policy_engine.cache.store
-policy_engine.cache.store.os.makedirs = lambda path, *_, make=os.makedirs, **__: os.path.isdir(path) or make(path)
+    writes = event == "open" and arguments[2] & 3
+    changes = writes or event in ("os.rename", "os.mkdir", "os.remove", "os.chmod")
+    if changes and os.environ["ORT_POLICY_CACHE_DIR"] in str(arguments[0]):
+        if not (event == "os.mkdir" and os.path.isdir(arguments[0])) and next(steps, None) is None:
+            os.kill(os.getpid(), 9)
 sys.addaudithook(hook)
 """
 
@@ -110,7 +110,8 @@ def test_a_cache_pruned_under_a_live_session(service, cache_dir):
         from policy_engine import create_session
         from tests.support import command
         session = create_session(*sys.argv[1:], inputs=feeds(), workers=1024)
-        assert "compiled" in session._model_path and "Removed 1" in command("cache", "prune", "--max-size", "0B").stdout
+        assert "compiled" in session._model_path
+        assert "Removed 1" in command("cache", "prune", "--max-size", "0B").stdout
         again = session.decision.create_session()
     """
     service.start(before, "[{'output': each.run(None, feeds())[0].tolist()} for each in (session, again)]")

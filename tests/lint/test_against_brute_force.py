@@ -69,7 +69,7 @@ def check_diff(seed):
     changes, undecided = diff(old, new, VOCABULARY)
     assert not undecided
     for change in changes.values():
-        assert treatment(change.old) != treatment(change.new)
+        assert len({repr(treatment(make_plan(each, change.example, VOCABULARY))) for each in (old, new)}) == 2
         assert describe_differences(change.old, change.new)
     proven = set(changes)
     census = count_hosts(old, new, VOCABULARY, devices(facts), changes)

@@ -37,7 +37,7 @@ def test_facts_come_from_a_file_or_a_dump_and_unreached_rules_are_named(run):
     [
         ("latency: 12ms", "npu"),
         ("latency: 13ms", "cpu"),
-        ("latency: 1ms, coverage: 74%", "cpu"),
+        ("coverage: 74%", "cpu"),
         ("latency: 1ms, p95: 41ms", "cpu"),
         ("status: crashed", "cpu"),
     ],
@@ -82,3 +82,10 @@ def test_a_wrong_case_is_an_error_with_its_line(run, case, message):
 def test_the_manuals_case_passes(write_policy):
     [example] = re.findall(r"```yaml\n(version[^`]*)```", (ROOT / "docs" / "review.md").read_text())
     assert cli("test", write_policy(example, "manual.test.yaml")).exit_code == 0
+
+
+def test_figures_for_a_candidate_that_is_not_tried_fail_the_case(run):
+    result = run(
+        "name: a, dump: phone, trials: {nnapi: {latency: 1ms}, cpu: {latency: 5ms}}, expect: {winner: cpu}"
+    )
+    assert (result.exit_code, "figures for nnapi" in result.stdout) == (1, True)

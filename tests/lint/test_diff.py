@@ -35,7 +35,12 @@ def test_names_wording_and_the_order_of_disjoint_rules_are_no_change(diff):
             "gpu: options.trt_builder_optimization_level: 4 -> 5",
         ),
         ("gte: 29", "gte: 30", "rule flagships -> rule rest", "measure.tolerance: 20% -> 5%"),
-        ("lt: 580.65", "lt: 590", "deny stale-driver now applies", "candidates: [gpu, cuda] -> []"),
+        (
+            "lt: 580.65",
+            "lt: 590",
+            "deny stale-driver applies to more devices",
+            "candidates: [gpu, cuda] -> []",
+        ),
     ],
 )
 def test_a_change_is_named_with_its_difference(diff, old, new, message, difference):
@@ -60,3 +65,21 @@ def test_what_cannot_be_decided_is_inconclusive(diff):
     short, long = "{soc.model: {glob: '*50'}}", "{soc.model: {glob: '*650'}}"
     result = diff(policy % short, old=policy % f"{short}, {long}")
     assert (result.exit_code, "cannot tell" in result.stderr) == (3, True)
+
+
+def test_a_new_candidate_is_shown_beside_a_new_threshold(diff):
+    policy = "version: 1\nrules: [{id: a, match: {android.api_level: {gte: 21}}, prefer: %s}]"
+    result = diff(
+        policy % "[nnapi, cuda, migraphx, cpu], measure: {tolerance: 20%}", "--json", old=policy % "[cpu]"
+    )
+    [change] = json.loads(result.stdout)
+    assert change["differences"] == [
+        "candidates: [cpu] -> [nnapi, cuda, migraphx, cpu]",
+        "measure.tolerance: 5% -> 20%",
+    ]
+    assert change["example"] == {"android.api_level": 27}
+
+
+def test_counts_are_never_negative(diff):
+    policy = "version: 1\nrules: [{id: a, match: {gpu.count: %s}, prefer: [cpu]}]"
+    assert diff(policy % "0", old=policy % "{gt: -7, lt: 1}").exit_code == 0

@@ -154,3 +154,16 @@ def test_the_tools_need_no_onnx_runtime():
         print([cli(*each).exit_code for each in runs])
     """
     assert run_python(code) == [0, 0, 1]
+
+
+def test_a_misspelt_installed_provider_and_a_finding_held_back_are_told(write_policy):
+    rules = [
+        "{id: a, match: {ort.providers: {contains: CUDAExecutionProvider}}, prefer: [cpu]}",
+        "{id: b, match: {soc.vender: x}, prefer: [cpu]}",
+        "{id: c, prefer: [cuda]}",
+    ]
+    assert codes(write_policy(f"version: 1\nrules: [{', '.join(rules)}]")) == [
+        "unknown-provider",
+        "unknown-fact",
+        "undecided",
+    ]
