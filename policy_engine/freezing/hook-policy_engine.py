@@ -1,9 +1,10 @@
-from PyInstaller.utils.hooks import collect_data_files, copy_metadata
+from PyInstaller.utils.hooks import collect_data_files, collect_submodules, copy_metadata
 
 from policy_engine.probing.installed import all_entry_points
 
 _plugins = all_entry_points()
 hiddenimports = [
+    *collect_submodules("google.protobuf"),
     *(f"policy_engine.{name}" for name in ("engine", "decision", "measure.trial")),
     *(plugin.target.partition(":")[0] for plugin in _plugins),
 ]

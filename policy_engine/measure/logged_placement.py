@@ -1,4 +1,4 @@
-"""Node placement for an `.ort` model, which ONNX Runtime does not record, and only writes to its verbose log."""
+"""Node placement for an `.ort` model, which ONNX Runtime writes only to its verbose log."""
 
 import os
 import re

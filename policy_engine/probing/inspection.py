@@ -104,8 +104,8 @@ def all_nodes(proto: Any) -> Iterator[Any]:
 def _messages() -> Any:
     """onnx's protobuf classes alone: importing the package takes seven times as long as importing ORT."""
     package = importlib.util.find_spec("onnx")
-    assert package is not None and package.origin is not None
-    path = os.path.join(os.path.dirname(package.origin), "onnx_ml_pb2.py")
+    assert package is not None and package.submodule_search_locations
+    path = os.path.join(next(iter(package.submodule_search_locations)), "onnx_ml_pb2.py")
     spec = importlib.util.spec_from_file_location("onnx_ml_pb2", path)
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
