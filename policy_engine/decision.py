@@ -25,6 +25,7 @@ class Decision:
         self.candidate: str = verdict.launch.candidate.name
         self.provider: str = verdict.launch.candidate.provider
         self.rule: str | None = case.plan.rule
+        self.release: str | None = case.site.planner.release and case.site.planner.release.partition("-")[0]
         self.source: str = verdict.source
         self.trials: tuple[Trial, ...] = verdict.trials
         self.notes: tuple[str, ...] = verdict.notes
@@ -82,6 +83,7 @@ class Decision:
             "candidate": self.candidate,
             "provider": self.provider,
             "rule": self.rule,
+            "release": self.release,
             "source": self.source,
             "provisional": self.provisional,
             "seconds": self.seconds,

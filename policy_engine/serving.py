@@ -6,18 +6,20 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from policy_engine import log
-from policy_engine.cache import artifacts
+from policy_engine.cache import artifacts, ledger
 from policy_engine.cache.crashes import Crashes
-from policy_engine.cache.decisions import Record
+from policy_engine.cache.decisions import Record, file_name
+from policy_engine.cache.digests import digest
 from policy_engine.case import Case
 from policy_engine.decision import Decision
 from policy_engine.errors import ModelError, NoCandidateError
 from policy_engine.evidence import Manner, gather_evidence
+from policy_engine.measure.choice import winner_of
 from policy_engine.runtime import compiled
 from policy_engine.runtime.forking import refuse_after_fork
 from policy_engine.runtime.options import Launch, Unavailable, accelerated
 from policy_engine.runtime.session import open_session
-from policy_engine.verdict import Evidence, Setbacks, conclude
+from policy_engine.verdict import Evidence, Setbacks, Verdict, conclude
 
 # Nothing is safer than the CPU provider, so all that a crash can cost it is its compiled model.
 _COMPILED_FOR_CPU = "the CPU's compiled model"
@@ -60,7 +62,14 @@ class Serving:
 
     def _announce(self, grounds: _Grounds, started: float) -> Decision:
         case = grounds.case
-        verdict = conclude(case.model.name, case.plan, case.environment, grounds.evidence, grounds.setbacks)
+        try:
+            verdict = conclude(
+                case.model.name, case.plan, case.environment, grounds.evidence, grounds.setbacks
+            )
+        except NoCandidateError:
+            _note_for_fleet(grounds, None)
+            raise
+        _note_for_fleet(grounds, verdict)
         opener = partial(self._open, grounds, verdict.launch)
         decision = Decision(case, verdict, time.monotonic() - started, opener)
         log.info(decision.explain())
@@ -101,6 +110,22 @@ class Serving:
             return self.decide(started, stale=grounds.record).create_session()
         setbacks = {**grounds.setbacks, decision.candidate: setback}
         return self._announce(grounds._replace(setbacks=setbacks), started).create_session()
+
+
+def _note_for_fleet(grounds: _Grounds, verdict: Verdict | None) -> None:
+    case, record = grounds.case, grounds.record
+    if case.site.planner.release and not case.site.config.force:
+        key = record.key if record else case.key
+        winner = winner_of(verdict.trials) if verdict else None
+        outcome = {
+            "model": case.model.name,
+            "workload": digest(key["model"], key["input shapes"], key["CPU budget"])[:12],
+            "status": "passed" if winner else "fallback" if verdict else "failed",
+            "candidate": verdict and verdict.launch.candidate.name,
+            "provider": verdict and verdict.launch.candidate.provider,
+            "latency_ms": winner and winner.latency_ms,
+        }
+        ledger.note(case.site.store, case.site.planner.release, outcome, file_name(key) if record else None)
 
 
 def _crashes(case: Case) -> Mapping[str, int]:

@@ -22,6 +22,7 @@ class Planner:
 
     def __init__(self, policy: str, vocabulary: Vocabulary, store: Store) -> None:
         self.root = sources.locate(policy)
+        self.release = sources.release_of(self.root)
         self._vocabulary = vocabulary
         self._store = store
         self._texts: dict[str, bytes] = {}

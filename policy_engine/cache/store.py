@@ -5,6 +5,7 @@ import json
 import os
 import stat
 import threading
+import time
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -146,6 +147,13 @@ def list_folder(path: str) -> list[str]:
         return sorted(os.listdir(path))
     except OSError:
         return []
+
+
+def modified(path: str) -> float:
+    try:
+        return os.path.getmtime(path)
+    except OSError:
+        return time.time()
 
 
 def make_folders(root: str, relative: str) -> str:

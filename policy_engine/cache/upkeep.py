@@ -6,8 +6,8 @@ import time
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from policy_engine.cache import artifacts, crashes, decisions
-from policy_engine.cache.store import TEMPORARY, Store, list_folder, remove
+from policy_engine.cache import artifacts, crashes, decisions, ledger
+from policy_engine.cache.store import TEMPORARY, Store, list_folder, modified, remove
 from policy_engine.errors import PolicyEngineError
 from policy_engine.measure.choice import winner_of
 from policy_engine.policy.declarations import CPU
@@ -45,12 +45,12 @@ def prune(store: Store, limit: int, spared: Collection[str] = ()) -> Freed:
         before = _size(root)
         for path in _leftovers(root, {path for _, paths in entries for path in paths}):
             remove(path)
-        total = _size(root)
+        total, kept = _size(root), {*spared, *ledger.spared_decisions(store, root)}
         for entry, paths in entries:
             if (
                 total > limit
                 and entry.folder == os.path.dirname(root)
-                and os.path.relpath(paths[0], root) not in spared
+                and os.path.relpath(paths[0], root) not in kept
             ):
                 for path in paths:
                     remove(path)
@@ -91,7 +91,7 @@ def _entries(store: Store) -> Iterator[tuple[Entry, list[str]]]:
             provider=winner.provider if winner else CPU,
             provisional=record.setbacks > 0,
             created=record.created,
-            used=_modified(stored.path),
+            used=modified(stored.path),
             size=sum(map(_size, paths)),
             folder=os.path.dirname(stored.root),
         )
@@ -102,21 +102,14 @@ def _leftovers(root: str, in_use: set[str]) -> Iterator[str]:
     now = time.time()
     for name in list_folder(os.path.join(root, artifacts.FOLDER)):
         path = os.path.join(root, artifacts.FOLDER, name)
-        if path not in in_use and now - _modified(path) > _ABANDONED:
+        if path not in in_use and now - modified(path) > _ABANDONED:
             yield path
     for folder, _, names in os.walk(root):
         for path in (os.path.join(folder, name) for name in names):
-            age = now - _modified(path)
+            age = now - modified(path)
             stale_memo = os.path.basename(folder) in ("memos", crashes.FOLDER) and age > _MEMO_LIFE
             if stale_memo or (path.endswith(TEMPORARY) and age > _ABANDONED):
                 yield path
-
-
-def _modified(path: str) -> float:
-    try:
-        return os.path.getmtime(path)
-    except OSError:
-        return time.time()
 
 
 def _size(path: str) -> int:

@@ -1,26 +1,28 @@
 """ort-policy diff"""
 
 import json
-import os
 from collections.abc import Iterator
 
 import click
 
+from policy_engine.cli.fleet.shared import need_extra, read_reports
 from policy_engine.cli.main import INCONCLUSIVE, PROBLEM_FOUND
 from policy_engine.cli.messages import print_json, print_warning, printable
 from policy_engine.cli.options import json_option
-from policy_engine.errors import PolicyError
+from policy_engine.errors import FleetError, PolicyError
+from policy_engine.fleet import reports
 from policy_engine.lint import diffing
 from policy_engine.lint.discovery import YAML, files_under
 from policy_engine.lint.population import count_hosts
 from policy_engine.policy.declarations import Facts, Vocabulary
 from policy_engine.policy.facts_file import load_facts
 from policy_engine.policy.loading import load_policy
-from policy_engine.policy.sources import locate
+from policy_engine.policy.sources import locate, read_source
 from policy_engine.probing.registry import load_registry
 from policy_engine.wording import plural
 
 MOST_WARNINGS = 5
+REQUEST_TIME_LIMIT = 20.0
 
 
 @click.command()
@@ -64,18 +66,37 @@ def _show(change: diffing.Change) -> None:
     click.echo(f"  {click.style('example:', fg='cyan')} {json.dumps(entry['example'])}\n")
 
 
-def _hosts(folder: str, vocabulary: Vocabulary) -> Iterator[Facts]:
+def _hosts(source: str, vocabulary: Vocabulary) -> Iterator[Facts]:
     read = skipped = 0
-    for path in files_under(folder, (".json", *YAML)):
-        try:
-            yield load_facts(path, vocabulary)
+    for facts in _reported(source, vocabulary) if "://" in source else _in_folder(source, vocabulary):
+        if not isinstance(facts, str):
             read += 1
-        except PolicyError as error:
-            if (skipped := skipped + 1) <= MOST_WARNINGS:
-                print_warning(f"skipping a host: {error}")
+            yield facts
+        elif (skipped := skipped + 1) <= MOST_WARNINGS:
+            print_warning(f"skipping a host: {facts}")
     if skipped:
         print_warning(f"{plural(skipped, 'file')} could not be read, and the counts leave them out")
     if not read:
-        raise PolicyError(
-            f"there are no facts in {folder}" if os.path.isdir(folder) else f"{folder} is not a folder"
-        )
+        raise PolicyError(f"there are no facts or reports in {source}")
+
+
+def _reported(url: str, vocabulary: Vocabulary) -> Iterator[Facts | str]:
+    need_extra()
+    try:
+        for report in read_reports(url, REQUEST_TIME_LIMIT, vocabulary):
+            yield report.facts if report else "its report is malformed"
+    except FleetError as error:  # its exit status would read as a difference
+        raise PolicyError(error.message, error.help) from None
+
+
+def _in_folder(folder: str, vocabulary: Vocabulary) -> Iterator[Facts | str]:
+    """Each host's facts, or why there are none."""
+    for path in files_under(folder, (".json", *YAML)):
+        try:
+            if path.endswith(reports.SUFFIX):
+                report = reports.parse_report(read_source(path), vocabulary)
+                yield report.facts if report else f"{path} is malformed"
+            else:
+                yield load_facts(path, vocabulary)
+        except PolicyError as error:
+            yield str(error)

@@ -40,11 +40,11 @@ def print_error(error: PolicyEngineError) -> None:
     click.echo(_diagnostic("error", error.message, error.span, error.help), file=sys.stderr)
 
 
-def print_finding(finding: Finding) -> None:
+def print_finding(finding: Finding, err: bool = False) -> None:
     label = f"{finding.severity}[{printable(finding.code)}]"
-    click.echo(_diagnostic(label, finding.message, finding.span, finding.help))
+    click.echo(_diagnostic(label, finding.message, finding.span, finding.help), err=err)
     if finding.example is not None:
-        click.echo(_labelled("example", json.dumps(facts_to_json(finding.example))))
+        click.echo(_labelled("example", json.dumps(facts_to_json(finding.example))), err=err)
 
 
 def _diagnostic(label: str, message: str, span: Span | None, help: str | None) -> str:

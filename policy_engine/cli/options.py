@@ -46,6 +46,9 @@ policy_option = click.option(
 name_option = click.option("--name", help="The fact model.name. Default: the file's stem.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device_option = click.option("--device", type=click.IntRange(min=0), metavar="N", help="Which visible GPU.")
+workers_option = click.option(
+    "--workers", type=click.IntRange(min=1), metavar="N", help="Processes that share the CPU."
+)
 dump_option = click.option("--dump", metavar="DIR", help="Read a saved device in place of this machine.")
 adb_option = click.option(
     "--adb", is_flag=False, flag_value="", metavar="[SERIAL]", help="Read an Android device through adb."

@@ -32,7 +32,7 @@ PAIRS: dict[str, Any] = {"multiple": True, "metavar": "KEY=VALUE", "callback": o
 @click.option("--config", **PAIRS, help="A session config entry that the application sets.")
 @click.option("--custom-ops", multiple=True, metavar="LIBRARY", help="An operator library.")
 @options.cache_dir_option
-@click.option("--workers", type=click.IntRange(min=1), metavar="N", help="Processes that share the CPU.")
+@options.workers_option
 @options.device_option
 @options.label_option
 @click.option("--cached-only", is_flag=True, help="Never start a trial.")

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from policy_engine.checks import Finding, PolicyCheck, Subject
-from policy_engine.errors import PolicyError
 from policy_engine.lint.mistakes import find_mistakes
 from policy_engine.lint.proofs import prove
 from policy_engine.policy.declarations import Facts
@@ -52,9 +51,3 @@ def check_policy(
         if not (is_silenced(finding.code, span) or (is_shipped and finding.code in _USUAL_IN_AN_INCLUDE)):
             findings.append(finding._replace(span=span))
     return findings
-
-
-def refuse_errors(findings: Sequence[Finding]) -> None:
-    for finding in findings:
-        if finding.severity == "error":
-            raise PolicyError(finding.message, finding.help, finding.span)

@@ -7,6 +7,8 @@ from policy_engine.errors import PolicyError
 
 BUILTIN = "builtin:"
 KNOWN_ISSUES = "builtin:known-issues"
+ROOT_FILE = "policy.yaml"
+RELEASE_FILE = "release.json"  # beside the root of a fleet release
 MAX_BYTES = 8 * 2**20
 
 
@@ -17,9 +19,21 @@ def locate(policy: str | os.PathLike[str]) -> str:
         return written.lower()
     if not written or "\0" in written:
         raise PolicyError(f"{written!r} is not a policy's name", "give a file, a folder or builtin:<name>")
-    folder, file = (written, "policy.yaml") if os.path.isdir(written) else os.path.split(written)
-    # Fleets switch a symlink to the folder; resolving it once keeps every include in one release.
-    return os.path.join(os.path.realpath(folder), file)
+    folder, file = (written, ROOT_FILE) if os.path.isdir(written) else os.path.split(written)
+    # Deployments switch a symlink to the folder, and fleets one to the file. Resolving it once keeps every
+    # include in one release.
+    root = os.path.join(os.path.realpath(folder), file)
+    target = os.path.realpath(root)
+    return target if release_of(target) else root
+
+
+def release_of(root: str) -> str | None:
+    """The name of its folder, where `fleet pull` installed the policy: r7-<digest>."""
+    folder = os.path.dirname(root)
+    is_placed = os.path.basename(os.path.dirname(folder)) == "releases"
+    return (
+        os.path.basename(folder) if is_placed and os.path.exists(os.path.join(folder, RELEASE_FILE)) else None
+    )
 
 
 def resolve_include(including: str, written: str) -> str:

@@ -1,15 +1,17 @@
 """Reads a model's graph."""
 
 import importlib.util
+import io
 import os
 from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, BinaryIO
 
 from policy_engine.errors import ModelError
 from policy_engine.probing.ort_format import is_ort_format, read_outline
 from policy_engine.probing.probe import ModelInfo, Tensor
+from policy_engine.probing.weightless import without_weights
 
 PROTOBUF_LIMIT = 2**31
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
@@ -67,27 +69,30 @@ def count_segments(model: str | bytes, by_name: Mapping[str, bool], by_op: Mappi
     return worst
 
 
-def parse(model: str | bytes) -> Any:
-    """An .ort model gives only its outline, which has no opset."""
+def parse(model: str | bytes, weights: bool = False) -> Any:
+    """Large weights are empty unless asked for. An .ort model gives only its outline, which has no opset."""
     from google.protobuf.message import DecodeError
 
-    label = "the model" if isinstance(model, bytes) else model
-    content = model if isinstance(model, bytes) else _read(model)
-    if not content:
+    label, proto = "the model" if isinstance(model, bytes) else model, _messages().ModelProto()
+    try:
+        with _open(model) as file:
+            start = file.read(32)
+            file.seek(0)
+            if is_ort_format(start):
+                read_outline(file.read(), proto.graph)
+            else:
+                proto.ParseFromString(file.read() if weights else without_weights(file))
+    except (DecodeError, ValueError):
+        proto.Clear()
+    except OSError as error:
+        raise ModelError(f"cannot read the model {label}: {error.strerror}") from error
+    if not start:
         raise ModelError(f"{label} is empty", _DAMAGE_HELP)
-    if content.startswith(b"version https://git-lfs"):
+    if start.startswith(b"version https://git-lfs"):
         raise ModelError(
             f"{label} is a Git LFS pointer, not a model", "fetch the real file with `git lfs pull`"
         )
-    proto = _messages().ModelProto()
-    try:
-        if is_ort_format(content):
-            read_outline(content, proto.graph)
-        else:
-            proto.ParseFromString(content)
-    except (DecodeError, ValueError):
-        proto.Clear()
-    if not (proto.graph.output and (proto.opset_import or is_ort_format(content))):
+    if not (proto.graph.output and (proto.opset_import or is_ort_format(start))):
         raise ModelError(f"{label} is not an ONNX model, or is truncated", _DAMAGE_HELP)
     return proto
 
@@ -113,14 +118,12 @@ def _messages() -> Any:
     return module
 
 
-def _read(path: str) -> bytes:
-    try:
-        if os.path.getsize(path) >= PROTOBUF_LIMIT:
-            raise ModelError(f"{path} is over ONNX's limit of 2 GiB", "save its weights as external data")
-        with open(path, "rb") as file:
-            return file.read()
-    except OSError as error:
-        raise ModelError(f"cannot read the model {path}: {error.strerror}") from error
+def _open(model: str | bytes) -> BinaryIO:
+    if isinstance(model, bytes):
+        return io.BytesIO(model)
+    if os.path.getsize(model) >= PROTOBUF_LIMIT:
+        raise ModelError(f"{model} is over ONNX's limit of 2 GiB", "save its weights as external data")
+    return open(model, "rb")
 
 
 def _subgraphs(node: Any) -> Iterator[Any]:

@@ -33,7 +33,7 @@ def rewrite_inputs(model: str | bytes, pin: Pin) -> bytes:
     """External data stays where it is, so the result must be opened with the original's folder."""
     from policy_engine.probing.inspection import parse
 
-    proto = parse(model)
+    proto = parse(model, weights=True)
     for value in proto.graph.input:
         if value.name in pin.shapes:
             shape = value.type.tensor_type.shape

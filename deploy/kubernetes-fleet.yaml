@@ -1,0 +1,47 @@
+# A sidecar pulls for its pod. The service starts once a release is there, and restarts when it changes.
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: embed}
+spec:
+  replicas: 3
+  selector: {matchLabels: {app: embed}}
+  template:
+    metadata: {labels: {app: embed}}
+    spec:
+      securityContext: {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
+      initContainers:
+        - name: pull
+          restartPolicy: Always  # a sidecar, from Kubernetes 1.29
+          image: registry.example/embed:1
+          command: [sh, -c]
+          args:
+            - |
+              while true; do
+                ort-policy fleet pull --store https://releases.example/embed --trust /keys \
+                  --to /state/policy --host-id "$NODE" --min-sequence 1 \
+                  --report-to s3://example-reports/embed --on-change "touch /state/changed"
+                sleep 300
+              done
+          env:
+            # By node, since a pod's name would make every restart a new host.
+            - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - &cache {name: ORT_POLICY_CACHE_DIR, value: /state/cache}
+          startupProbe: {exec: {command: [test, -e, /state/policy/policy.yaml]}, failureThreshold: 60}
+          volumeMounts:
+            - &state {name: state, mountPath: /state}
+            - {name: keys, mountPath: /keys, readOnly: true}
+      containers:
+        - name: serve
+          image: registry.example/embed:1
+          command: [sh, -c, "rm -f /state/changed && exec gunicorn --bind 0.0.0.0:8000"]
+          env:
+            - *cache
+            - {name: ORT_POLICY, value: /state/policy}
+            - {name: MODEL, value: /models/model.onnx}
+            - {name: TOKENIZER, value: /models/tokenizer.json}
+          livenessProbe: {exec: {command: [test, "!", -e, /state/changed]}}
+          readinessProbe: {httpGet: {path: /ready, port: 8000}}
+          volumeMounts: [*state]
+      volumes:
+        - {name: state, emptyDir: {}}
+        - {name: keys, configMap: {name: ort-policy-keys}}

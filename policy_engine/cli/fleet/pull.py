@@ -1,0 +1,75 @@
+"""ort-policy fleet pull"""
+
+import socket
+from functools import partial
+from typing import Any
+
+import click
+
+from policy_engine.cache.store import Store
+from policy_engine.cli import options
+from policy_engine.cli.facts import local_facts
+from policy_engine.cli.fleet import shared
+from policy_engine.cli.messages import printable
+from policy_engine.config import read_config
+from policy_engine.probing.registry import load_registry
+from policy_engine.request import Request
+
+
+@click.command()
+@shared.store_option()
+@shared.trust_option()
+@click.option("--to", required=True, metavar="DIR", help="The folder that the service takes as its policy.")
+@click.option("--host-id", metavar="ID", help="What places this host in a canary. Default: its host name.")
+@click.option(
+    "--min-sequence", type=click.IntRange(min=0), default=0, metavar="N", help="Refuse anything older."
+)
+@click.option("--allow-option", multiple=True, metavar="NAME", help="One that names a file or a library.")
+@click.option("--verify", "models", multiple=True, metavar="MODEL", help="Tune it before the switch.")
+@click.option("--inputs", multiple=True, metavar="F.npz", help="Real inputs, one file for each --verify.")
+@click.option("--fixed-shapes", is_flag=True, help="As the service promises.")
+@options.cache_dir_option
+@options.workers_option
+@options.label_option
+@click.option("--on-change", metavar="CMD", help="A shell command to run after a switch.")
+@click.option("--report-to", metavar="URL", help="Where this host writes its report.")
+@shared.timeout_option
+def pull(
+    trust: tuple[str, ...],
+    to: str,
+    host_id: str | None,
+    allow_option: tuple[str, ...],
+    models: tuple[str, ...],
+    inputs: tuple[str, ...],
+    fixed_shapes: bool,
+    cache_dirs: list[str] | None,
+    workers: int | None,
+    labels: dict[str, str] | None,
+    **passed_on: Any,
+) -> None:
+    """Verify and install this host's release."""
+    from policy_engine.fleet.folder import Folder
+    from policy_engine.fleet.keys import load_trusted
+    from policy_engine.fleet.pulling import Pull
+    from policy_engine.fleet.verifying import verify
+
+    if len(inputs) not in (0, len(models)):
+        raise click.UsageError("give one --inputs for each --verify, or none")
+    keywords: dict[str, Any] = {"cache_dir": cache_dirs, "workers": workers, "labels": labels}
+    registry, config = load_registry(), read_config(**keywords)
+    requests = [
+        Request(model, inputs=inputs[index] if inputs else None, fixed_shapes=fixed_shapes)
+        for index, model in enumerate(models)
+    ]
+    name, is_new = Pull(
+        keys=load_trusted(trust),
+        folder=Folder(to),
+        host_id=host_id or socket.gethostname(),
+        vocabulary=registry.vocabulary,
+        probe=partial(local_facts, registry, config),
+        cache=Store(config.cache_dirs),
+        allowed_options=allow_option,
+        verify=partial(verify, requests, keywords, lambda step: click.echo(printable(step), err=True)),
+        **passed_on,
+    ).run()
+    click.echo(f"Switched to {name}." if is_new else f"Still on {name}.")

@@ -1,0 +1,92 @@
+"""Compares the canary with the stable release in each hardware class. Pure."""
+
+from typing import Any, NamedTuple
+
+from policy_engine.fleet import statistics
+from policy_engine.fleet.survey import HardwareClass, Survey
+from policy_engine.wording import plural
+
+PROMOTE, REGRESSED, INCONCLUSIVE = "promote", "regressed", "inconclusive"
+FALSE_ALARMS = 0.02  # for a whole check, shared among its comparisons
+_MOST_SILENT = 0.1
+
+
+class Terms(NamedTuple):
+    tolerance: float = 0.1
+    min_reports: int = 3
+    may_skip: float = 0.0  # the share of hosts that may be in classes with too few reports
+
+
+class Verdict(NamedTuple):
+    name: str
+    status: str  # fine, regressed, silent, unsure or too_few
+    canaries: int
+    stable: int
+    ratio: float | None  # of the model that slowed the most
+    reason: str
+
+
+class Judgement(NamedTuple):
+    verdict: str
+    classes: list[Verdict]
+
+    def to_dict(self) -> dict[str, Any]:
+        classes = [
+            {"class": name, **dict(zip(Verdict._fields[1:], rest, strict=True))}
+            for name, *rest in self.classes
+        ]
+        return {"version": 1, "verdict": self.verdict, "classes": classes}
+
+
+def judge(survey: Survey, terms: Terms) -> Judgement:
+    classes = survey.classes
+    comparisons = sum(len(each.canary.latencies) + bool(each.canary.faults) for each in classes.values())
+    level = FALSE_ALARMS / max(1, comparisons)
+    order = (REGRESSED, "silent", "unsure", "too_few", "fine")
+    verdicts = [_judge_class(name, each, terms, level) for name, each in classes.items()]
+    verdicts.sort(key=lambda each: (order.index(each.status), each.name))
+    statuses = {each.status for each in verdicts}
+    skipped = sum(classes[each.name].hosts for each in verdicts if each.status == "too_few")
+    is_covered = skipped <= terms.may_skip * sum(each.hosts for each in classes.values())
+    passes = is_covered and "fine" in statuses and not statuses & {"silent", "unsure"}
+    return Judgement(REGRESSED if REGRESSED in statuses else PROMOTE if passes else INCONCLUSIVE, verdicts)
+
+
+def _judge_class(name: str, kind: HardwareClass, terms: Terms, level: float) -> Verdict:
+    canary, stable = kind.canary, kind.stable
+    slowdowns = [
+        (*statistics.slowdown(times, stable.latencies[key]), key[0])
+        for key, times in canary.latencies.items()
+        if key in stable.latencies
+    ]
+
+    def verdict(status: str, reason: str) -> Verdict:
+        return Verdict(
+            name, status, canary.hosts, stable.hosts, max(slowdowns)[0] if slowdowns else None, reason
+        )
+
+    bad, were_bad = canary.faults.total(), stable.faults.total()
+    rise = bad / max(1, canary.hosts) - were_bad / max(1, stable.hosts)
+    faults = ", ".join(f"{count} of {canary.hosts} {fault}" for fault, count in canary.faults.most_common(3))
+    # No test can convict a class of three, so half of its canaries going wrong is enough.
+    if rise > 0 and (
+        (bad >= min(2, kind.hosts) and rise >= 0.5)
+        or statistics.more_often(bad, canary.hosts, were_bad, stable.hosts) < level
+    ):
+        return verdict(REGRESSED, f"{faults}, against {were_bad} of {stable.hosts} stable")
+    for ratio, chance, model in sorted(slowdowns, reverse=True):
+        if ratio > 1 + terms.tolerance and chance < level:
+            return verdict(REGRESSED, f"{model} is slower: it takes {ratio:.2f} times as long")
+    if kind.silent > _MOST_SILENT * (kind.silent + canary.hosts):
+        return verdict("silent", f"{plural(kind.silent, 'adopter')} went silent")
+    if rise > 0.2:
+        return verdict("unsure", f"{faults}, which could be chance")
+    if (needed := min(terms.min_reports, kind.hosts)) > canary.hosts or not stable.hosts:
+        return verdict(
+            "too_few", f"it needs decisions from {needed} on the canary, and from one on the stable release"
+        )
+    if unmeasured := sorted(model for model, _ in canary.unmeasured - stable.choices):
+        return verdict("unsure", f"{unmeasured[0]} has another candidate, and no figures")
+    if canary.latencies and stable.latencies and not slowdowns:
+        return verdict("unsure", "canary and stable hosts measured different models or shapes")
+    return verdict("fine", faults)
