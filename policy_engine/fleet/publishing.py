@@ -90,7 +90,7 @@ class Publisher:
         committed, signed = read_manifest(payload), trust.sign(payload, self._signer)
         if len(signed) > MAX_MANIFEST_BYTES:
             raise FleetError("the manifest would be oversized", "include fewer files")
-        # Only what was current is archived, so a publisher who loses the race or dies leaves no false history.
+        # Only what was current is archived, so a publisher who loses or dies leaves no false history.
         if self._fetched and self._found:
             self._storage.write(_archive(self._found.sequence), self._fetched.data)
         self._storage.replace(MANIFEST, signed, self._fetched)

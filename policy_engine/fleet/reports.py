@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from policy_engine.fleet.manifest import sha256
@@ -74,7 +74,7 @@ def parse_report(data: bytes | None, vocabulary: Vocabulary) -> Report | None:
         return None
 
 
-def read_outcomes(entries: list[Mapping[str, Any]]) -> tuple[Outcome, ...]:
+def read_outcomes(entries: Sequence[Mapping[str, Any]]) -> tuple[Outcome, ...]:
     """One for each model, so that a host has one vote."""
     outcomes = {}
     for entry in entries[:MOST_MODELS]:
