@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from policy_engine.plugin import Context, Option, Provider, Settings, hookimpl
 from policy_engine.policy.declarations import Scalar
 
+from .coverage import estimator
+
 OPTIONS = {
     "ModelFormat": Option("text", "MLProgram by default for float16 models", ("NeuralNetwork", "MLProgram")),
     "MLComputeUnits": Option("text", "", ("ALL", "CPUOnly", "CPUAndGPU", "CPUAndNeuralEngine")),
@@ -46,6 +48,7 @@ def ort_policy_providers() -> list[Provider]:
         Provider(
             name="coreml",
             ort_name="CoreMLExecutionProvider",
+            estimate=estimator("coreml"),
             install="pip install onnxruntime, on macOS",
             requires={"os.name": ["macos", "ios"]},
             needs="macOS or iOS",

@@ -2,6 +2,8 @@
 
 from policy_engine.plugin import Flag, Provider, hookimpl
 
+from .coverage import estimator
+
 FLAGS = {
     "USE_FP16": Flag(
         doc="lets drivers compute float32 in float16; it admits no float16 model",
@@ -20,6 +22,7 @@ def ort_policy_providers() -> list[Provider]:
         Provider(
             name="nnapi",
             ort_name="NnapiExecutionProvider",
+            estimate=estimator("nnapi"),
             install="no pip wheel has it; use onnxruntime-android, or Termux's python-onnxruntime",
             requires={"any": [{"os.name": "android"}, {"android.api_level": {"gte": 1}}]},
             needs="Android",

@@ -2,6 +2,7 @@
 
 from policy_engine.plugin import Context, Option, Provider, Settings, hookimpl
 
+from .coverage import estimator
 from .tuning import fewer_threads
 
 
@@ -29,6 +30,7 @@ def ort_policy_providers() -> list[Provider]:
         Provider(
             name="xnnpack",
             ort_name="XnnpackExecutionProvider",
+            estimate=estimator("xnnpack"),
             install="no pip wheel has it; use onnxruntime-android, or build ORT with --use_xnnpack",
             options={"intra_op_num_threads": Option("int", "its own pool; the CPU budget by default")},
             replaces=["acl", "armnn"],

@@ -17,6 +17,7 @@ import pluggy
 if TYPE_CHECKING:
     from policy_engine.checks import DeviceCheck, PolicyCheck
     from policy_engine.decision import Decision
+    from policy_engine.exporting import Exporter
     from policy_engine.policy.declarations import Provider
     from policy_engine.probing.probe import ModelProbe, Probe
 
@@ -48,6 +49,12 @@ def ort_policy_providers() -> "Sequence[Provider]":
 @hookspec
 def ort_policy_checks() -> "Sequence[DeviceCheck | PolicyCheck]":
     """Return checks for `doctor` and `lint`. A service's start never calls this."""
+    raise NotImplementedError
+
+
+@hookspec
+def ort_policy_exporters() -> "Sequence[Exporter]":
+    """Return formats for `export`. A service's start never calls this."""
     raise NotImplementedError
 
 

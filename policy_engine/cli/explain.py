@@ -1,20 +1,20 @@
 """ort-policy explain"""
 
-from pathlib import Path
 
 import click
 
 from policy_engine.cli.display import Screen, new_table, plain
-from policy_engine.cli.facts import local_facts
-from policy_engine.cli.messages import print_json, print_warning
+from policy_engine.cli.facts import facts_of_model, local_facts
+from policy_engine.cli.messages import print_finding, print_json, print_warning
 from policy_engine.cli.options import json_option, label_option, name_option, policy_option
 from policy_engine.config import read_config
+from policy_engine.errors import ModelError
+from policy_engine.lint.coverage import coverage_findings, estimates_for, estimates_to_json
 from policy_engine.policy import explaining
 from policy_engine.policy.facts_file import load_facts
 from policy_engine.policy.loading import load_policy
 from policy_engine.policy.plan import Candidate, Plan
 from policy_engine.policy.sources import locate
-from policy_engine.probing.gather import model_facts
 from policy_engine.probing.registry import load_registry
 
 RULE_STYLES = {"matched": "bold green", "shadowed": "yellow", "not_matched": "dim"}
@@ -23,7 +23,7 @@ RULE_STYLES = {"matched": "bold green", "shadowed": "yellow", "not_matched": "di
 @click.command()
 @policy_option
 @click.option("--facts", "facts_file", metavar="FILE", help="Another device's facts, as JSON or YAML.")
-@click.option("--model", metavar="MODEL", help="Add this model's facts.")
+@click.option("--model", metavar="MODEL", help="Add this model's facts, and estimate its coverage.")
 @name_option
 @label_option
 @json_option
@@ -44,18 +44,23 @@ def explain(
             print_warning(f"ORT_POLICY_FORCE={config.force} is set, so a real start here skips these rules")
     else:  # ORT_POLICY_LABELS describes this machine and not that one
         facts = {**load_facts(facts_file, registry.vocabulary), **(config.labels if labels else {})}
-    if model is not None:
-        from policy_engine.probing.inspection import inspect_model
-
-        facts |= model_facts(registry, Path(model).stem, inspect_model(model)).facts
+    facts |= facts_of_model(registry, model)
     if name is not None:
         facts["model.name"] = name
 
     explanation = explaining.explain(loaded, facts, registry.vocabulary)
+    try:
+        estimates = [] if model is None else estimates_for(loaded, facts, model, registry.vocabulary)
+    except ModelError as error:
+        estimates = []
+        print_warning(error.message)
     if as_json:
-        print_json(explanation.to_dict())
-    else:
-        _show(explanation)
+        print_json(explanation.to_dict() | {"estimates": estimates_to_json(estimates)})
+        return
+    _show(explanation)
+    for finding in coverage_findings(estimates, registry.vocabulary):
+        click.echo()
+        print_finding(finding._replace(span=None))
 
 
 def _show(explanation: explaining.Explanation) -> None:

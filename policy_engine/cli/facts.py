@@ -1,6 +1,7 @@
 """ort-policy facts"""
 
 from contextlib import suppress
+from pathlib import Path
 
 import click
 
@@ -12,8 +13,9 @@ from policy_engine.policy.declarations import FactValue
 from policy_engine.policy.values import facts_to_json
 from policy_engine.probing.adb import AdbHost
 from policy_engine.probing.dump import DumpHost
-from policy_engine.probing.gather import gather_facts
+from policy_engine.probing.gather import gather_facts, model_facts
 from policy_engine.probing.hosts import LocalHost
+from policy_engine.probing.inspection import inspect_model
 from policy_engine.probing.probe import Host
 from policy_engine.probing.registry import Registry, load_registry
 from policy_engine.runtime.ort import import_ort
@@ -57,6 +59,10 @@ def pick_host(dump: str | None, adb: str | None, device: int) -> Host:
     if dump is not None:
         return DumpHost(dump, device)
     return LocalHost(device) if adb is None else AdbHost(adb, device)
+
+
+def facts_of_model(registry: Registry, model: str | None) -> dict[str, FactValue]:
+    return {} if model is None else model_facts(registry, Path(model).stem, inspect_model(model)).facts
 
 
 def local_facts(registry: Registry, config: Config) -> dict[str, FactValue]:

@@ -3,17 +3,16 @@
 import gc
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 
 import click
 
 from policy_engine.checks import SEVERITIES, Finding
+from policy_engine.cli.facts import facts_of_model
 from policy_engine.cli.main import PROBLEM_FOUND
 from policy_engine.cli.messages import print_finding, print_json
 from policy_engine.lint import formats, linting
 from policy_engine.lint.discovery import find_policies
 from policy_engine.policy.facts_file import load_facts
-from policy_engine.probing.gather import model_facts
 from policy_engine.probing.registry import load_registry
 from policy_engine.wording import plural
 
@@ -40,11 +39,8 @@ def lint(
     gc.set_threshold(100_000)  # a large policy is millions of objects, none of them garbage
     registry, roots = load_registry(), find_policies(paths)
     facts = None if facts_file is None else load_facts(facts_file, registry.vocabulary)
-    if model is not None:
-        from policy_engine.probing.inspection import inspect_model
-
-        about_model = model_facts(registry, Path(model).stem, inspect_model(model)).facts
-        facts = None if facts is None else about_model | facts
+    about_model = facts_of_model(registry, model)
+    facts = None if facts is None else facts | about_model
     findings = with_short_paths(linting.lint(roots, registry, facts, model))
     if style == "text":
         _show(findings, len(roots))

@@ -13,7 +13,7 @@ from policy_engine.errors import FleetError, NoCandidateError, PolicyEngineError
 from policy_engine.version import VERSION
 
 # Each is a module that holds a command of the same name.
-COMMANDS = ("tune", "explain", "facts", "doctor", "cache", "lint", "test", "diff", "fleet")
+COMMANDS = ("tune", "explain", "facts", "doctor", "cache", "lint", "test", "diff", "export", "fleet")
 
 PROBLEM_FOUND = 1
 COULD_NOT_RUN = 2

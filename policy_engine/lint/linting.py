@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from policy_engine.checks import Finding, PolicyCheck, Subject
+from policy_engine.lint.coverage import coverage_findings, estimates_for
 from policy_engine.lint.mistakes import find_mistakes
 from policy_engine.lint.proofs import prove
 from policy_engine.policy.declarations import Facts
@@ -44,6 +45,8 @@ def check_policy(
     if not any(problem.severity == "error" for problem in problems):
         plan = None if facts is None else make_plan(policy, facts, vocabulary)
         found += registry.run_checks(PolicyCheck, Subject(policy, facts, plan, model))
+        if model is not None:
+            found += coverage_findings(estimates_for(policy, facts, model, vocabulary), vocabulary)
     findings = [Finding(each.code, each.message, each.help, each.severity, each.span) for each in problems]
     for finding in found:
         span = finding.span or start_of(policy.root)

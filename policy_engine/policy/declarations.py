@@ -107,8 +107,31 @@ class Provider:
     # Turns declared options into ORT's, given whether the wheel provides it. Raises ValueError on an
     # option that this form of the provider would ignore.
     translate: Callable[[Mapping[str, Scalar], bool], Mapping[str, Scalar]] | None = None
+    # Given a model's path, the candidate and a device's facts. It must not need ORT or the device.
+    estimate: Callable[[str, Any, Facts], "Estimate"] | None = None
     # Picks among the wheel's OrtEpDevice objects, given the options and the GPU index.
     pick_devices: Callable[[Sequence[Any], Mapping[str, Scalar], int], Sequence[Any]] | None = None
+
+
+class Blocker(NamedTuple):
+    code: str
+    nodes: int
+    cause: str
+    repair: str
+    is_fatal: bool = False  # it makes the provider useless, whatever it takes
+
+
+class Estimate(NamedTuple):
+    """How much of a model's main graph a provider would take."""
+
+    nodes: int
+    taken: int
+    partitions: int
+    blockers: tuple[Blocker, ...] = ()  # the worst first
+
+    @property
+    def coverage(self) -> float:
+        return self.taken / max(1, self.nodes)
 
 
 class Vocabulary(NamedTuple):

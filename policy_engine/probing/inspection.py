@@ -31,7 +31,7 @@ def inspect_model(model: str | os.PathLike[str] | bytes, folder: str | None = No
     inputs = [_describe(value) for value in graph.input]
     outputs = tuple(_describe(value) for value in graph.output)
     external = _external_files(tensors, folder)
-    dtypes = {_dtype(tensor.data_type) for tensor in tensors}
+    dtypes = {dtype_name(tensor.data_type) for tensor in tensors}
     dtypes |= {value.dtype for value in (*inputs, *outputs)}
     return ModelInfo(
         size=(len(model) if isinstance(model, bytes) else os.path.getsize(model)) + sum(external.values()),
@@ -167,7 +167,7 @@ def _external_files(tensors: list[Any], folder: str | None) -> dict[str, int]:
     return sizes
 
 
-def _dtype(code: int) -> str:
+def dtype_name(code: int) -> str:
     known = _messages().TensorProto.DataType.DESCRIPTOR.values_by_number.get(code)
     name = known.name.lower() if known else f"type{code}"
     return _NUMPY_NAMES.get(name, name)
@@ -182,4 +182,4 @@ def _describe(value: Any) -> Tensor:
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
         for dim in tensor.shape.dim
     )
-    return Tensor(value.name, _dtype(tensor.elem_type), sizes if tensor.HasField("shape") else None)
+    return Tensor(value.name, dtype_name(tensor.elem_type), sizes if tensor.HasField("shape") else None)

@@ -14,6 +14,7 @@ import pluggy
 from policy_engine import hookspecs
 from policy_engine.checks import SEVERITIES, Finding
 from policy_engine.errors import PolicyEngineWarning
+from policy_engine.exporting import Exporter
 from policy_engine.policy.declarations import Fact, Provider, Vocabulary
 from policy_engine.probing.guard import Outcome, run_guarded, run_here
 from policy_engine.probing.installed import EntryPoint, all_entry_points
@@ -77,6 +78,16 @@ class Registry:
                     broken = Finding("broken-check", f"check '{check.name}' of plugin '{plugin}' {failure}")
                     findings += [broken] if failure else found
         return findings
+
+    def exporters(self) -> dict[str, Exporter]:
+        """Built-in ones come last in a call, so that a newcomer cannot take their names."""
+        offered = (
+            each
+            for _, result in self.call("ort_policy_exporters")
+            if isinstance(result, list | tuple)
+            for each in result
+        )
+        return {each.name.lower(): each for each in offered if isinstance(each, Exporter)}
 
     def _load(self, entry: EntryPoint) -> None:
         manager, failure = self._run(entry.name, partial(_import_and_register, entry))

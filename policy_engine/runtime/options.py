@@ -87,7 +87,7 @@ def providers_argument(launch: Launch, providers: Mapping[str, Provider]) -> lis
                 f"{provider.name} is an ORT plugin, and `providers=` would silently run on the CPU instead",
                 "pass decision.session_options() and no providers, or call decision.create_session()",
             )
-        spelt = _spell(provider, link.options, False, launch.device)
+        spelt = spell_options(provider, link.options, False, launch.device)
         if spelt and provider.config_prefix:
             raise PolicyEngineError(
                 f"{provider.name} would silently ignore options that come through `providers=`",
@@ -124,7 +124,7 @@ def obstacle(candidate: Candidate, providers: Mapping[str, Provider]) -> str | N
             return f"{wheel.distribution} needs ONNX Runtime {wheel.min_ort} or later, and this is {version}"
         try:
             _check_session(provider, candidate)
-            _spell(provider, link.options, wheel is not None)
+            spell_options(provider, link.options, wheel is not None)
         except Unavailable as error:
             return error.message
     return None
@@ -139,7 +139,7 @@ def _check_session(provider: Provider, candidate: Candidate) -> None:
 
 def _attach(options: Any, provider: Provider, link: Candidate, device: int) -> None:
     from_wheel = uses_wheel(provider)
-    spelt = _spell(provider, link.options, from_wheel, device)
+    spelt = spell_options(provider, link.options, from_wheel, device)
     try:
         if provider.preload:
             provider.preload()
@@ -155,7 +155,7 @@ def _attach(options: Any, provider: Provider, link: Candidate, device: int) -> N
         raise Unavailable(f"{provider.name} does not load: {error}") from error
 
 
-def _spell(
+def spell_options(
     provider: Provider, options: Mapping[str, Scalar], from_wheel: bool, device: int = 0
 ) -> dict[str, str]:
     # Added here and never cached, since identical GPUs share a decision.

@@ -61,8 +61,9 @@ rules:
 
 
 def test_a_slower_class_is_named_rolled_back_and_fixed_on_s3(
-    fleet, s3, policy_of, install_plugin, conv_model
+    fleet, s3, policy_of, install_plugin, conv_model, monkeypatch
 ):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     install_plugin("pretend_device", DEVICE)
     fleet.store, chips = f"{s3}/releases", ["rk3588"] * 3 + ["sm8650", "mt6989", "tegra234"] * 6
     look = ["--store", fleet.store, "--trust", "ops.pub", "--reports", f"{s3}/reports", "--json"]
