@@ -116,7 +116,8 @@ def _left_at_default(properties: Mapping[str, str], hal: str) -> Iterator[Findin
     if left := [name for name, text in values.items() if ratio(text) == DEFAULT and text != MEASURED_DEFAULT]:
         yield Finding(
             "armnn-property-default",
-            f"{len(left)} of the {len(read)} performance properties of HAL {hal} are at their default of {DEFAULT}, "
-            f"which claims ten times the CPU's speed: {', '.join(left[:3])}{', ...' * (len(left) > 3)}",
+            f"{len(left)} of the {len(read)} performance properties of HAL {hal} are at their default "
+            f"of {DEFAULT}, which claims ten times the CPU's speed: "
+            f"{', '.join(left[:3])}{', ...' * (len(left) > 3)}",
             f"set measured ratios; {_EXPORT}. If it really is {DEFAULT}, write {MEASURED_DEFAULT}",
         )

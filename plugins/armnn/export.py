@@ -104,7 +104,8 @@ def _makefile(board: Board, hal: str, properties: list[str]) -> list[str]:
     name, shipped = posixpath.basename(board.tuning_file), board.tuning_file.startswith("/vendor/")
     return [
         *lines,
-        f"# Build with ARMNN_TUNING=true, and run your models. That writes {_written_while_tuning(board.tuning_file)}.",
+        "# Build with ARMNN_TUNING=true, and run your models.",
+        f"# That writes {_written_while_tuning(board.tuning_file)}.",
         *["# Put that file beside this one, and build again without it."] * shipped,
         "ifeq ($(ARMNN_TUNING),true)",
         copy(_TUNING_RC, rc),

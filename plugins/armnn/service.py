@@ -31,7 +31,7 @@ def executable(hal: str) -> str:
 
 
 def read_services(host: Host) -> list[Service]:
-    """As init reads them: in order of name, where the first of a name stands unless a later one overrides it."""
+    """As init reads them: by file name, where the first of a name stands unless another overrides it."""
     services: dict[str, Service] = {}
     for folder in ("/vendor/etc/init", "/odm/etc/init"):
         for name in host.listdir(folder):

@@ -11,14 +11,14 @@ from .values import Node
 
 _BOTH = (
     "Add ArgMax AveragePool BatchNormalization Cast Clip Concat Conv DepthToSpace Div Gather Gemm "
-    "GlobalAveragePool GlobalMaxPool LeakyRelu MatMul MaxPool Mul Pow PRelu Reciprocal ReduceSum Relu Reshape "
-    "Resize Shape Sigmoid Slice Softmax Split Sqrt Squeeze Sub Tanh Transpose"
+    "GlobalAveragePool GlobalMaxPool LeakyRelu MatMul MaxPool Mul Pow PRelu Reciprocal ReduceSum Relu "
+    "Reshape Resize Shape Sigmoid Slice Softmax Split Sqrt Squeeze Sub Tanh Transpose"
 )
 _NETWORK = frozenset(f"{_BOTH} Flatten LRN Pad".split())
 _PROGRAM = frozenset(
     f"{_BOTH} And Ceil ConvTranspose Cos Elu Erf Exp FusedConv GatherND Gelu GridSample GroupNormalization "
-    "HardSigmoid Identity InstanceNormalization LayerNormalization Max QuickGelu ReduceMax ReduceMean ReduceMin "
-    "ReduceProd Round Sin Softplus Tile Unsqueeze Where".split()
+    "HardSigmoid Identity InstanceNormalization LayerNormalization Max QuickGelu ReduceMax ReduceMean "
+    "ReduceMin ReduceProd Round Sin Softplus Tile Unsqueeze Where".split()
 )
 # The inputs that must be constant.
 _CONSTANT = {"Conv": (2,), "ConvTranspose": (1, 2), "Gemm": (1,), "Slice": (1, 2, 3, 4), "Split": (1,)}
@@ -35,9 +35,8 @@ _ONLY_IN_PROGRAM = Obstacle(
 
 
 def estimate(nodes: Sequence[Node], candidate: Candidate, _facts: Facts) -> Estimate:
-    is_half = any(
-        value.dtype == "float16" for node in nodes for value in node.given
-    )  # as the provider's defaults
+    # The provider's own default.
+    is_half = any(value.dtype == "float16" for node in nodes for value in node.given)
     program = candidate.options.get("ModelFormat", "MLProgram" if is_half else "") == "MLProgram"
     static = bool(candidate.options.get("RequireStaticInputShapes"))
     return tally({node: _obstacle(node, program, static) for node in nodes})

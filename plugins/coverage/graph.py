@@ -127,7 +127,7 @@ class _Builder:
             graph = helper.make_graph(
                 [proto], "", list(map(declare, feeds)), list(map(declare, proto.output))
             )
-            results = ReferenceEvaluator(graph, opsets=self._opsets).run(None, feeds)
+            results: Any = ReferenceEvaluator(graph, opsets=self._opsets).run(None, feeds)
             for index, (name, array) in enumerate(zip(proto.output, results, strict=True)):
                 self._constant(name, numpy_helper.from_array(array))
                 outputs[index] = self._values[name]

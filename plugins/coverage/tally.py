@@ -25,7 +25,7 @@ RANK = Obstacle("rank", "a rank that it does not take", "reshape around those no
 DYNAMIC = Obstacle(
     "dynamic-shape",
     "a dynamic dimension",
-    "fix the input sizes: python -m onnxruntime.tools.make_dynamic_shape_fixed (in Python, fixed_shapes=True)",
+    "fix the input sizes with onnxruntime.tools.make_dynamic_shape_fixed, or fixed_shapes=True",
 )
 
 
@@ -52,7 +52,7 @@ def tally(obstacles: Mapping[Node, Obstacle | None], not_alone: Collection[str] 
 
 
 def _partitions(obstacles: Mapping[Node, Obstacle | None]) -> Iterator[Sequence[Node]]:
-    """As in ORT, a node joins the earliest partition that needs nothing from a later one, by way of the CPU."""
+    """As in ORT, a node joins the earliest partition that needs nothing from a later one."""
     stages: dict[Node, int] = {}
     groups: dict[int, list[Node]] = defaultdict(list)
     for node, obstacle in obstacles.items():

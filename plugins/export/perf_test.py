@@ -10,9 +10,8 @@ from policy_engine.policy.plan import Candidate
 from policy_engine.policy.planning import make_plan
 from policy_engine.runtime.options import spell_options
 
-_NAMES = {"directml": "dml"} | {
-    name: name for name in ["cpu", "nnapi", "xnnpack", "qnn", "coreml", "webgpu", "cuda", "tensorrt", "openvino", "migraphx"]
-}
+_SAME = ("cpu", "nnapi", "xnnpack", "qnn", "coreml", "webgpu", "cuda", "tensorrt", "openvino", "migraphx")
+_NAMES = {"directml": "dml"} | {name: name for name in _SAME}
 _LEVELS = {"disable": "0", "basic": "1", "extended": "2", "layout": "3", "all": "99"}
 _SWITCHES = {
     ("enable_cpu_mem_arena", False): "-A",
@@ -25,7 +24,7 @@ _DEFAULTS = (("enable_cpu_mem_arena", True), ("enable_mem_pattern", True), ("exe
 def export(request: Export) -> dict[str, str]:
     facts, providers = request.device(), request.vocabulary.providers
     plan = make_plan(request.policy, facts, request.vocabulary)
-    model = request.model or "model.onnx"
+    model = re.sub("^-", "./-", request.model or "model.onnx")
     lines = [f"# {each.candidate} is {each.status}" for each in plan.excluded]
     for candidate in plan.candidates:
         if candidate.provider not in _NAMES:
@@ -34,11 +33,7 @@ def export(request: Export) -> dict[str, str]:
         lost = [f"then {link.name}" for link in candidate.then]
         words = list(_arguments(candidate, providers[candidate.provider], facts.get("cpu.usable"), lost))
         lines.append(f"# {candidate.name}" + (f", without {json.dumps(lost)}" if lost else ""))
-        lines.append(
-            shlex.join(
-                [*words, "-I", "-m", "duration", "-t", "10", f"./{model}" if model[0] == "-" else model]
-            )
-        )
+        lines.append(shlex.join([*words, "-I", "-m", "duration", "-t", "10", model]))
     return {"perf-test.sh": "".join(f"{line}\n" for line in lines)}
 
 

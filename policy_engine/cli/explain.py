@@ -1,6 +1,5 @@
 """ort-policy explain"""
 
-
 import click
 
 from policy_engine.cli.display import Screen, new_table, plain

@@ -12,8 +12,8 @@ from policy_engine.policy.plan import Require
 from policy_engine.wording import plural
 
 _SUMMARY = re.compile(
-    r"[Nn]umber of partitions supported by (\w+)(?: EP)?: (\d{1,9}),? number of nodes in the graph: (\d{1,9}),? "
-    r"number of nodes supported by \w+: (\d{1,9})"
+    r"[Nn]umber of partitions supported by (\w+)(?: EP)?: (\d{1,9}),? "
+    r"number of nodes in the graph: (\d{1,9}),? number of nodes supported by \w+: (\d{1,9})"
 )
 _REFUSED = re.compile(
     r"Node supported: \[0\] Operator type: \[(\w+)\]|Operator type: \[(\w+)\].* supported: \[0\]"

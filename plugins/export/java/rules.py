@@ -25,12 +25,14 @@ final class Rules {
 
 
 def write_rules(request: Export) -> str:
-    statements, methods = iter(_statements(request)), []
+    statements = _statements(request)
+    methods: list[str] = []
     while chunk := list(islice(statements, _STATEMENTS_A_METHOD)):
         body = "".join(f"    policy.{statement};\n" for statement in chunk)
         methods.append(f"\n  private static void part{len(methods)}(Policy policy) {{\n{body}  }}\n")
     calls = "".join(f"    part{index}(policy);\n" for index in range(len(methods)))
-    load = f'\n  static Policy load() {{\n    Policy policy = new Policy("{digest(methods)}");\n{calls}    return policy;\n  }}\n'
+    body = f'    Policy policy = new Policy("{digest(methods)}");\n{calls}    return policy;\n'
+    load = f"\n  static Policy load() {{\n{body}  }}\n"
     return f"{_HEAD}{load}{''.join(methods)}}}\n"
 
 
@@ -113,7 +115,8 @@ def _test(test: FactTest) -> str:
     if test.operator == "glob":
         return f"Match.pattern({_texts([fact.name, _regex(str(test.value))])})"
     if test.operator == "contains" or fact.type in ("text", "bool"):
-        return f"Match.{'contains' if fact.type == 'set' else 'text'}({_texts([fact.name, *map(_fact_text, values)])})"
+        method = "contains" if fact.type == "set" else "text"
+        return f"Match.{method}({_texts([fact.name, *map(_fact_text, values)])})"
     words = _texts([fact.name, test.operator.replace("in", "eq"), *map(str, values)])
     return f"Match.{'version' if fact.type == 'version' else 'number'}({words})"
 
@@ -146,16 +149,12 @@ def _texts(texts: Iterable[str]) -> str:
 
 
 def _text(text: str) -> str:
-    """Java reads \\u000a before it reads literals, so ASCII's special characters are written in octal."""
     data = text.encode("utf-16-be", "surrogatepass")
-    units = (int.from_bytes(data[at : at + 2]) for at in range(0, len(data), 2))
-    return '"{}"'.format(
-        "".join(
-            f"\\u{unit:04x}"
-            if unit > 126
-            else f"\\{unit:03o}"
-            if unit < 32 or chr(unit) in '"\\'
-            else chr(unit)
-            for unit in units
-        )
-    )
+    return '"' + "".join(_unit(int.from_bytes(data[at : at + 2])) for at in range(0, len(data), 2)) + '"'
+
+
+def _unit(code: int) -> str:
+    """Java reads \\u000a before it reads literals, so ASCII's special characters are written in octal."""
+    if code > 126:
+        return f"\\u{code:04x}"
+    return f"\\{code:03o}" if code < 32 or chr(code) in '"\\' else chr(code)
