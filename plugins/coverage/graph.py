@@ -79,6 +79,8 @@ class _Builder:
             self._fold(proto, node, outputs)
         elif self._vanishes(proto, node, outputs):
             outputs = [node.first, *outputs[1:]]
+        elif product := self._product_under_bias(proto, node):
+            outputs = [self._fuse_into_gemm(product, node, outputs[0])]
         elif len(self._computed.get(twin, ())) == len(outputs) and not node.op.startswith(_NEVER_FOLDED):
             outputs = self._computed[twin]
         else:
@@ -143,6 +145,39 @@ class _Builder:
             and all(each.is_constant for each in others)
             and all(_fits_channels(node, each) for each in others)
         )
+
+    def _product_under_bias(self, proto: Any, node: Node) -> Node | None:
+        for name, value, bias in zip(proto.input, node.given, reversed(node.given), strict=False):
+            product = value.producer
+            if node.op == "Add" and product and product.op == "MatMul" and self._readers[name] == 1:
+                left, right = product.first, product.given[-1]
+                is_float = str(left.dtype).startswith("float")
+                fits = right.rank == 2 and bias.shape == (right.shape or ())[1:]
+                if is_float and fits and (left.rank == 2 or left.is_static):
+                    product.inputs.append(bias)
+                    return product
+        return None
+
+    def _fuse_into_gemm(self, product: Node, addition: Node, result: Value) -> Value:
+        """A product of a higher rank is flattened on the way in, and restored on the way out."""
+        self.nodes.remove(product)
+        left, shape = product.first, Value("int64", (2,), is_constant=True)
+        if left.rank == 2:
+            return self._append("Gemm", addition.version, product.given, result)
+        *leading, depth = left.shape or (1,)
+        rows = math.prod(size or 0 for size in leading)
+        if (key := ("flattened", id(left))) not in self._computed:
+            flat = Value(left.dtype, (rows, depth))
+            self._computed[key] = [self._append("Reshape", addition.version, [left, shape], flat)]
+        inputs = [*self._computed[key], *product.given[1:]]
+        flat = Value(left.dtype, (rows, *(product.given[-1].shape or ())))
+        self._append("Gemm", addition.version, inputs, flat)
+        return self._append("Reshape", addition.version, [flat, shape], result)
+
+    def _append(self, op: str, version: int, inputs: list[Value], output: Value) -> Value:
+        output.producer = Node(op, version, {}, list(inputs), [output])
+        self.nodes.append(output.producer)
+        return output
 
 
 def _fits_channels(node: Node, constant: Value) -> bool:
