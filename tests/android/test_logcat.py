@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
@@ -60,13 +61,21 @@ def test_a_missing_log_is_an_error(tmp_path):
 
 @pytest.mark.external
 def test_a_real_log_of_qnn(doctor, tmp_path, write_policy):
+    """Its wheel logs the line only for an EP context."""
     policy = write_policy("""
         version: 1
         candidates: {it: {provider: qnn, options: {soc_model: 57}, session: {log_severity_level: 1}}}
         rules: [{id: r, prefer: [it], measure: false}]
     """)
     model = models.conv(tmp_path / "static.onnx", shape=(1, 3, 32, 32))
-    code = "import sys, policy_engine; policy_engine.create_session(*sys.argv[1:])"
+    code = textwrap.dedent("""
+        import sys, onnxruntime, policy_engine
+        decision = policy_engine.Engine(sys.argv[2]).decide(sys.argv[1])
+        options = decision.session_options()
+        options.add_session_config_entry("ep.context_enable", "1")
+        onnxruntime.InferenceSession(sys.argv[1], options)
+        onnxruntime.InferenceSession(sys.argv[1].replace(".onnx", "_ctx.onnx"), decision.session_options())
+    """)
     env = environments.packages("onnxruntime-qnn")
     log = subprocess.run([sys.executable, "-c", code, model, policy], env=env, capture_output=True, text=True)
     status, ((taken, nodes, partitions),), _ = doctor(log.stderr)
