@@ -19,6 +19,11 @@ def note(store: Store, release: str, outcome: dict[str, Any], decision_file: str
     files = list(dict.fromkeys(filter(None, [*held.get("files", ()), decision_file])))[-_MOST_DECISIONS:]
     if (entry := {"outcome": outcome, "files": files}) != held:
         store.write(name, entry, quiet=True)
+    keep(store, release)
+
+
+def keep(store: Store, release: str) -> None:
+    """Makes it one of the releases last used."""
     for root in store.roots:
         with contextlib.suppress(OSError):
             os.utime(os.path.join(root, FOLDER, release))

@@ -1,14 +1,17 @@
 """Compares the canary with the stable release in each hardware class. Pure."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from policy_engine.fleet import statistics
-from policy_engine.fleet.survey import HardwareClass, Survey
+from policy_engine.fleet.survey import REFUSING, Group, HardwareClass, Survey
 from policy_engine.wording import plural
 
 PROMOTE, REGRESSED, INCONCLUSIVE = "promote", "regressed", "inconclusive"
 FALSE_ALARMS = 0.02  # for a whole check, shared among its comparisons
 _MOST_SILENT = 0.1
+# Past these, what is not proved is still too large to promote.
+_SUSPECT_RISE, _SUSPECT_SLOWDOWN = 0.2, 0.15
 
 
 class Terms(NamedTuple):
@@ -40,7 +43,7 @@ class Judgement(NamedTuple):
 
 def judge(survey: Survey, terms: Terms) -> Judgement:
     classes = survey.classes
-    comparisons = sum(len(each.canary.latencies) + bool(each.canary.faults) for each in classes.values())
+    comparisons = sum(len(each.canary.latencies) + len(each.canary.faults) for each in classes.values())
     level = FALSE_ALARMS / max(1, comparisons)
     order = (REGRESSED, "silent", "unsure", "too_few", "fine")
     verdicts = [_judge_class(name, each, terms, level) for name, each in classes.items()]
@@ -65,28 +68,52 @@ def _judge_class(name: str, kind: HardwareClass, terms: Terms, level: float) -> 
             name, status, canary.hosts, stable.hosts, max(slowdowns)[0] if slowdowns else None, reason
         )
 
-    bad, were_bad = canary.faults.total(), stable.faults.total()
-    rise = bad / max(1, canary.hosts) - were_bad / max(1, stable.hosts)
-    faults = ", ".join(f"{count} of {canary.hosts} {fault}" for fault, count in canary.faults.most_common(3))
-    # No test can convict a class of three, so half of its canaries going wrong is enough.
-    if rise > 0 and (
-        (bad >= min(2, kind.hosts) and rise >= 0.5)
-        or statistics.more_often(bad, canary.hosts, were_bad, stable.hosts) < level
-    ):
-        return verdict(REGRESSED, f"{faults}, against {were_bad} of {stable.hosts} stable")
+    rises = list(_rises(kind, level))
+    for _, is_proved, words in rises:
+        if is_proved:
+            return verdict(REGRESSED, words)
     for ratio, chance, model in sorted(slowdowns, reverse=True):
         if ratio > 1 + terms.tolerance and chance < level:
             return verdict(REGRESSED, f"{model} is slower: it takes {ratio:.2f} times as long")
     if kind.silent > _MOST_SILENT * (kind.silent + canary.hosts):
         return verdict("silent", f"{plural(kind.silent, 'adopter')} went silent")
-    if rise > 0.2:
+    rise, _, faults = max(rises, default=(0.0, False, ""))
+    if rise > _SUSPECT_RISE:
         return verdict("unsure", f"{faults}, which could be chance")
     if (needed := min(terms.min_reports, kind.hosts)) > canary.hosts or not stable.hosts:
         return verdict(
             "too_few", f"it needs decisions from {needed} on the canary, and from one on the stable release"
         )
-    if unmeasured := sorted(model for model, _ in canary.unmeasured - stable.choices):
-        return verdict("unsure", f"{unmeasured[0]} has another candidate, and no figures")
-    if canary.latencies and stable.latencies and not slowdowns:
-        return verdict("unsure", "canary and stable hosts measured different models or shapes")
-    return verdict("fine", faults)
+    ratio, _, model = max(slowdowns, default=(1.0, 1.0, ""))
+    if ratio > 1 + terms.tolerance + _SUSPECT_SLOWDOWN:
+        return verdict("unsure", f"{model} takes {ratio:.2f} times as long, which could be chance")
+    gap = next(_gaps(canary, stable, {model for *_, model in slowdowns}), None)
+    return verdict("unsure", gap) if gap else verdict("fine", faults)
+
+
+def _rises(kind: HardwareClass, level: float) -> Iterator[tuple[float, bool, str]]:
+    """Each fault that the canary has more often: by how much, whether that is proved, and in words."""
+    canary, stable = kind.canary, kind.stable
+    for fault, bad in canary.faults.items():
+        were_bad = stable.faults[fault]
+        if (rise := bad / canary.hosts - were_bad / max(1, stable.hosts)) > 0:
+            # No test can convict a class of three, so half of its canaries going wrong is enough.
+            is_plain = bad >= min(2, kind.hosts) and rise >= 0.5
+            is_proved = is_plain or statistics.more_often(bad, canary.hosts, were_bad, stable.hosts) < level
+            cause = f" ({canary.causes.most_common(1)[0][0]})" if fault == REFUSING else ""
+            words = f"{bad} of {canary.hosts} {fault}{cause}, against {were_bad} of {stable.hosts} stable"
+            yield rise, is_proved, words
+
+
+def _gaps(canary: Group, stable: Group, compared: set[str]) -> Iterator[str]:
+    """What the reports cannot tell."""
+    for model, hosts in sorted(stable.models.items()):
+        if hosts > stable.hosts / 2 and canary.models[model] <= canary.hosts / 2 * hosts / stable.hosts:
+            yield f"{model} has a decision on only {canary.models[model]} of {canary.hosts} canaries"
+    ran_before = {model for model, _ in stable.choices}
+    for model in sorted(model for model, _ in canary.unmeasured - stable.choices):
+        yield f"{model} has another candidate, and no figures"
+    for model in sorted({model for model, _ in canary.choices - stable.choices} & ran_before - compared):
+        yield f"{model} has another candidate, and the stable hosts have no figures to compare"
+    if canary.latencies and stable.latencies and not compared:
+        yield "canary and stable hosts measured different models or shapes"

@@ -18,7 +18,7 @@ from policy_engine.fleet.manifest import (
     read_manifest,
     sha256,
 )
-from policy_engine.fleet.storage import MANIFEST, Storage
+from policy_engine.fleet.storage import MANIFEST, Damaged, Storage
 
 
 class Publisher:
@@ -113,7 +113,7 @@ def download(storage: Storage, release: Release) -> dict[str, bytes]:
                 if fetched is None
                 else "was edited: its hash is not the signed one"
             )
-            raise FleetError(f"{path} of {release.name} {fault}", "publish it again")
+            raise Damaged(f"{path} of {release.name} {fault}", "publish it again")
         files[path] = fetched.data
     return files
 

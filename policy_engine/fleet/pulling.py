@@ -1,8 +1,9 @@
 """Brings one host to the release that the store has for it. Every step can be killed and run again."""
 
+import contextlib
 import subprocess
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -12,15 +13,17 @@ from securesystemslib.signer import Key
 from policy_engine import log
 from policy_engine.cache import ledger
 from policy_engine.cache.store import Store
-from policy_engine.errors import FleetError
+from policy_engine.errors import FleetError, PolicyEngineError
 from policy_engine.fleet import contents, reports, trust
 from policy_engine.fleet.folder import Folder
 from policy_engine.fleet.manifest import Release, sha256
 from policy_engine.fleet.publishing import download, fetch_manifest
-from policy_engine.fleet.storage import Storage
+from policy_engine.fleet.storage import Damaged, Storage
 from policy_engine.policy.declarations import Facts, Vocabulary
 
 HEARTBEAT = 86400.0  # a report that says nothing new is still written this often
+ON_CHANGE_LIMIT = 600.0  # it runs under the lock, and must not hold up an undo for good
+_MOST_SERVED = 20
 
 
 @dataclass(kw_only=True)
@@ -68,43 +71,59 @@ class Pull:
         if release.folder == folder.current and held:
             folder.remember(adopting=None, refused=None, cause=None)
             return release
-        files = held or download(storage, release)
+        with self._refusing(release, Damaged):  # a store that is only slow says nothing about the release
+            files = held or download(storage, release)
         if folder.state.get("refused") != release.name:
             folder.remember(adopting=release.name)
             self._report()
-        try:
+        with self._refusing(release, FleetError):
             policy = contents.load_release(release.name, files, self.vocabulary)
             contents.refuse_file_options(release.name, policy, self.vocabulary, self.allowed_options)
-        except FleetError as error:
-            folder.remember(adopting=None, refused=release.name, cause=error.message)
-            raise
         folder.place(release, files, manifest.sequence)
         if release.folder != folder.current:
             self._verify(release)
-            folder.remember(previous=folder.current, unannounced=release.folder)
-            folder.switch(release)
+            self._switch(release, manifest.stable)
         folder.remember(adopting=None, refused=None, cause=None)
         return release
+
+    @contextlib.contextmanager
+    def _refusing(self, release: Release, kind: type[FleetError]) -> Iterator[None]:
+        try:
+            yield
+        except kind as error:
+            self.folder.remember(adopting=None, refused=release.name, cause=error.message)
+            raise
+
+    def _switch(self, release: Release, stable: Release) -> None:
+        folder = self.folder
+        served = list(dict.fromkeys(filter(None, [folder.current, *folder.state.get("served", ())])))
+        # From one canary to the next, the stable release stays what it is compared with and returns to.
+        previous = stable.folder if stable != release and stable.folder in served else folder.current
+        if previous:
+            ledger.keep(self.cache, previous)
+        folder.remember(previous=previous, served=served[:_MOST_SERVED], unannounced=release.folder)
+        folder.switch(release)
 
     def _verify(self, release: Release) -> None:
         folder = self.folder
         try:
             if self.verify:
                 self.verify(folder.path_of(release.folder), folder.current and folder.path_of(folder.current))
-        except FleetError:
+        except FleetError as error:
+            if release.folder in folder.state.get("served", ()):
+                log.warn(f"{release.name} has served here, so the return to it goes ahead: {error.message}")
+                return
             # Without the error's own text, which may quote the inputs.
             folder.remember(adopting=None, refused=release.name, cause="verification failed")
-            if release.folder != folder.state.get("previous"):
-                ledger.forget(self.cache, release.folder)
+            ledger.forget(self.cache, release.folder)
             raise
 
     def _notify(self, release: Release) -> None:
         """Until it has succeeded once for this release."""
         if self.on_change and self.folder.state.get("unannounced") == release.folder:
             self.folder.remember(refused=release.name, cause="--on-change has not succeeded")
-            status = subprocess.run(self.on_change, shell=True, stdin=subprocess.DEVNULL, stdout=2).returncode
-            if status:
-                message = f"{release.name} is installed, but --on-change exited with {status}"
+            if fault := _run(self.on_change):
+                message = f"{release.name} is installed, but --on-change {fault}"
                 raise FleetError(message, "the next pull runs it again")
         self.folder.remember(unannounced=None, refused=None, cause=None)
 
@@ -129,13 +148,24 @@ class Pull:
             try:
                 storage = Storage(self.report_to, self.timeout, create=True)
                 storage.write(reports.file_name(self.host_id), reports.to_bytes(report._replace(time=now)))
-            except FleetError as error:  # reports are advisory, and must never hold up an undo
+            except PolicyEngineError as error:  # reports are advisory, and must never hold up an undo
                 log.warn(f"no report was written: {error.message}")
             else:
                 self.folder.remember(reported=digest, reported_at=now)
 
     def _outcomes(self, folder: str | None) -> tuple[reports.Outcome, ...]:
         return tuple(sorted(reports.read_outcomes(ledger.outcomes(self.cache, folder)))) if folder else ()
+
+
+def _run(command: str) -> str | None:
+    """What went wrong."""
+    try:
+        status = subprocess.call(
+            command, shell=True, stdin=subprocess.DEVNULL, stdout=2, timeout=ON_CHANGE_LIMIT
+        )
+    except subprocess.TimeoutExpired:
+        return f"did not finish within {ON_CHANGE_LIMIT:g} s"
+    return f"exited with {status}" if status else None
 
 
 def _name(folder: str | None) -> str | None:

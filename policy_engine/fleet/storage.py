@@ -24,7 +24,11 @@ MANIFEST = "manifest.json"
 _READERS = 16
 
 
-class Oversized(FleetError):
+class Damaged(FleetError):
+    """The store answered, with something other than was signed."""
+
+
+class Oversized(Damaged):
     pass
 
 
@@ -35,8 +39,11 @@ class Fetched(NamedTuple):
 
 class Storage:
     def __init__(self, url: str, timeout: float, create: bool = False) -> None:
-        parts = urlsplit(url)
         self.name = re.sub(r"//[^/]*@", "//", url).partition("?")[0]  # without credentials, for messages
+        try:
+            parts = urlsplit(url)
+        except ValueError as error:
+            raise PolicyEngineError(f"{self.name!r} is not a URL: {error}") from None
         self._scheme = parts.scheme if "://" in url else "file"
         self._folder = url2pathname(parts.path) if parts.scheme == "file" else url
         self._timeout = timeout

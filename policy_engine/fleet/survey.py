@@ -9,6 +9,7 @@ from policy_engine.fleet.manifest import Manifest
 from policy_engine.fleet.reports import Outcome, Report
 from policy_engine.policy.declarations import Facts
 
+REFUSING = "refusing it"
 _CLOCK_SKEW = 86400.0
 
 
@@ -17,21 +18,33 @@ class Group:
     """The hosts of one class under one release."""
 
     hosts: int = 0
-    faults: Counter[str] = field(default_factory=Counter)  # hosts, by their worst
+    faults: Counter[str] = field(default_factory=Counter)  # hosts, by what goes wrong with which model
+    causes: Counter[str] = field(default_factory=Counter)  # of refusals
+    models: Counter[str] = field(default_factory=Counter)  # hosts that have a decision for each
     latencies: dict[tuple[str, str], list[float]] = field(default_factory=lambda: defaultdict(list))
-    choices: set[tuple[str, str | None]] = field(default_factory=set)
+    choices: set[tuple[str, str | None]] = field(default_factory=set)  # that passed
     unmeasured: set[tuple[str, str | None]] = field(default_factory=set)
 
-    def add(self, decisions: Sequence[Outcome], refusal: str | None = None) -> None:
+    def add(self, decisions: Sequence[Outcome]) -> None:
         self.hosts += 1
-        if fault := refusal or _fault(decisions):
-            self.faults[fault] += 1
         for each in decisions:
+            self.models[each.model] += 1
+            if each.status == "failed":
+                self.faults[f"failing on {each.model}"] += 1
+            if each.status != "passed":
+                # With the failures, so that a fallback in place of one is no regression.
+                self.faults[f"falling back or failing on {each.model}"] += 1
+                continue
             self.choices.add((each.model, each.candidate))
             if each.latency_ms:
                 self.latencies[each.model, each.workload].append(each.latency_ms)
-            elif each.status == "passed":
+            else:
                 self.unmeasured.add((each.model, each.candidate))
+
+    def add_refusal(self, cause: str | None) -> None:
+        self.hosts += 1
+        self.faults[REFUSING] += 1
+        self.causes[cause or "no cause given"] += 1
 
 
 @dataclass
@@ -94,12 +107,15 @@ def take_survey(
         if is_stale and (canary is None or canary not in (report.release, report.adopting, report.refused)):
             survey.stale += 1
             continue
-        kind, fault = survey.classes[class_of(report.facts, by)], _fault(report.decisions)
+        kind, statuses = (
+            survey.classes[class_of(report.facts, by)],
+            {each.status for each in report.decisions},
+        )
         kind.hosts += 1
         kind.releases[report.release or "none"] += 1
         kind.providers.update(each.provider for each in report.decisions if each.provider)
-        kind.fallbacks += any(each.status == "fallback" for each in report.decisions)
-        kind.failures += bool(report.refused) or fault == "failing"
+        kind.fallbacks += "fallback" in statuses
+        kind.failures += bool(report.refused) or "failed" in statuses
         if manifest and canary:
             _sort_host(kind, report, canary, manifest.stable.name, is_stale)
     return survey
@@ -107,7 +123,7 @@ def take_survey(
 
 def _sort_host(kind: HardwareClass, report: Report, canary: str, stable: str, is_stale: bool) -> None:
     if report.refused == canary:
-        kind.canary.add((), f"refusing it ({report.cause})")
+        kind.canary.add_refusal(report.cause)
     elif report.release == canary and report.decisions and not is_stale:
         kind.canary.add(report.decisions)
     elif report.adopting == canary or (report.release == canary and (report.previous_decisions or is_stale)):
@@ -118,8 +134,3 @@ def _sort_host(kind: HardwareClass, report: Report, canary: str, stable: str, is
     )
     if decisions := report.decisions if report.release == stable else before:
         kind.stable.add(decisions)
-
-
-def _fault(decisions: Sequence[Outcome]) -> str | None:
-    statuses = {each.status for each in decisions}
-    return "failing" if "failed" in statuses else "falling back" if "fallback" in statuses else None

@@ -13,6 +13,7 @@ from policy_engine.errors import FleetError
 from policy_engine.fleet.manifest import Manifest, read_manifest, sha256
 
 PAYLOAD_TYPE = "application/vnd.ort-policy.manifest+json"
+_MEND = "to mend a damaged store, delete manifest.json and publish again"
 
 
 class Seen(NamedTuple):
@@ -35,13 +36,13 @@ def verify(signed: bytes, keys: Sequence[Key]) -> tuple[Manifest, Seen]:
             raise ValueError
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise FleetError(
-            "the manifest is not a signed manifest of ort-policy", "check the store's URL"
+            "the manifest is not a signed manifest of ort-policy", f"check the store's URL; {_MEND}"
         ) from None
     try:
         envelope.verify(list(keys), threshold=1)
     except Error:
         if any(key.keyid in envelope.signatures for key in keys):
-            raise FleetError("the manifest's signature is bad: it was changed after signing") from None
+            raise FleetError("the manifest's signature is bad: it was changed after signing", _MEND) from None
         help = "if the key was rotated, add its .pub with --trust"
         raise FleetError("the manifest has no signature by a trusted key", help) from None
     manifest = read_manifest(envelope.payload)

@@ -19,7 +19,7 @@ def verify(
     for request in requests:
         fault = _fault(new, request, keywords, progress)
         if fault and not (current and fault[0] <= (_fault(current, request, keywords, progress) or (0,))[0]):
-            raise FleetError(f"verification failed, so the release is not adopted: {fault[1]}")
+            raise FleetError(f"verification failed: {fault[1]}")
 
 
 def _fault(

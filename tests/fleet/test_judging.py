@@ -9,6 +9,7 @@ from tests.support import cli, write_files
 STABLE = [report("a", "r1", outcome())] * 10
 FINE = [report("a", "r2", outcome())] * 5
 BEFORE = {"previous_release": "r1", "previous_decisions": outcome()}
+FALLEN = (outcome(None, "fallback")[0]._replace(model="other"),)
 
 
 def canaries(count, *arguments, **more):
@@ -37,11 +38,37 @@ def canaries(count, *arguments, **more):
         (STABLE + FINE + [report("a", "r2", (), **BEFORE)], "inconclusive", "silent"),
         (STABLE + FINE + canaries(1, time=1), "inconclusive", "silent"),
         (STABLE + canaries(3, None, "passed", "other"), "inconclusive", "unsure"),
+        (
+            [report("a", "r1", outcome(None))] * 5 + canaries(3, 99, "passed", "other"),
+            "inconclusive",
+            "unsure",
+        ),
+        (
+            [report("a", "r1", outcome(None, "fallback"))] * 5 + canaries(3, 9, "passed", "gpu"),
+            "promote",
+            "fine",
+        ),
+        ([report("a", "r1", outcome(None, "failed"))] * 5 + canaries(3, None, "fallback"), "promote", "fine"),
+        (canaries(1, 30, **BEFORE), "inconclusive", "unsure"),
+        ([report("a", "r1", outcome() + FALLEN)] * 5 + FINE, "inconclusive", "unsure"),
     ],
 )
 def test_the_verdict(hosts, verdict, status):
     judgement = judged(hosts)
     assert (judgement.verdict, judgement.classes[0].status) == (verdict, status)
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        report("a", "r2", outcome(None, "fallback") + FALLEN),
+        report("a", "r2", (*outcome(), FALLEN[0]._replace(status="failed"))),
+        report("a", "r1", outcome() + FALLEN, refused="r2"),
+    ],
+    ids=["another model", "a worse fault", "a refusal"],
+)
+def test_a_fault_that_hosts_already_have_hides_no_new_one(after):
+    assert judged([report("a", "r1", outcome() + FALLEN)] * 10 + [after] * 3).verdict == "regressed"
 
 
 def test_no_reports_prove_nothing_and_a_rare_class_may_be_skipped():

@@ -124,6 +124,56 @@ def test_on_change_runs_until_it_has_succeeded_once(fleet, tmp_path):
     assert (tmp_path / "ran").read_text() == "x\nx\n"
 
 
+def test_an_on_change_that_hangs_gives_way(fleet, monkeypatch):
+    monkeypatch.setattr("policy_engine.fleet.pulling.ON_CHANGE_LIMIT", 0.2)
+    fleet.publish("a")
+    assert "did not finish" in fleet.pull("--on-change", "exec sleep 60").stderr
+
+
+def test_nothing_holds_up_an_undo(fleet):
+    for rule in ("a", "b"):
+        fleet.publish(rule)
+        fleet.pulled()
+    fleet.sign("rollback")
+    assert fleet.pulled("--verify", "absent.onnx", "--report-to", "ftp://nowhere") == "a"
+
+
+def test_a_second_canary_is_still_compared_with_the_stable_release(fleet, tmp_path):
+    for rule, *flags in (["a"], ["b", "--canary", "100%"], ["c", "--canary", "100%"]):
+        fleet.publish(rule, *flags)
+        fleet.pulled("--report-to", "reports")
+    report = json.loads(next((tmp_path / "reports").iterdir()).read_text())
+    assert (report["release"], report["previous_release"]) == ("r3", "r1")
+
+
+def test_an_edited_file_shows_in_the_report_and_an_expiry_in_status(fleet, tmp_path):
+    fleet.publish("new")
+    FAULTS["an edited file"][0](fleet)
+    fleet.pull("--report-to", "reports")
+    assert "was edited" in json.loads(next((tmp_path / "reports").iterdir()).read_text())["cause"]
+    FAULTS["an expired manifest"][0](fleet)
+    assert "has expired" in cli("fleet", "status", "--store", "store", "--trust", "ops.pub").stderr
+
+
+def test_a_damaged_manifest_is_mended_as_its_help_says(fleet, tmp_path):
+    fleet.publish("a")
+    fleet.pulled()
+    fleet.publish("b")
+    fleet.pulled()
+    write_files(tmp_path, {"store/manifest.json": "{"})
+    assert "delete manifest.json" in " ".join(fleet.sign("renew").stderr.split())
+    (tmp_path / "store/manifest.json").unlink()
+    fleet.publish("c")
+    assert fleet.pulled() == "c"
+
+
+def test_a_malformed_url_and_a_fact_named_twice(fleet):
+    fleet.publish("a")
+    assert "twice" in fleet.sign("publish", "p.yaml", "--canary-match", "soc.model=a,SOC.model=b").stderr
+    fleet.store = "http://[::1"
+    assert "is not a URL" in fleet.pull().stderr
+
+
 def test_verify_keeps_the_old_release_and_an_undo_measures_nothing(fleet, conv_model, monkeypatch):
     monkeypatch.setenv("ORT_POLICY_WORKERS", "1024")
     monkeypatch.setenv("ORT_POLICY_CACHE_SIZE", "1B")

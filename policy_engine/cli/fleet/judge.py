@@ -51,6 +51,8 @@ def _survey(
         survey = take_survey(found, manifest, facts, time.time(), max_age)
     except FleetError as error:  # its exit status would read as a regression
         raise PolicyEngineError(error.message, error.help) from None
+    if manifest and manifest.expires.timestamp() <= time.time():
+        print_warning("the manifest has expired, so no host adopts anything: run `fleet renew`")
     if survey.malformed or survey.stale:
         print_warning(f"skipped reports: {survey.malformed} malformed, {survey.stale} stale")
     return survey

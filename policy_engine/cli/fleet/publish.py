@@ -28,7 +28,10 @@ def _parse_matches(_: click.Context, __: click.Parameter, written: tuple[str, ..
             pairs = [pair.partition("=") for pair in text.split(",")]
             if not all(equals for _, equals, _ in pairs):
                 raise click.BadParameter(f"{text!r} is neither FACT=VALUE nor a match in braces")
-            text = json.dumps({name.strip(): value.strip() for name, _, value in pairs}, ensure_ascii=False)
+            facts = {name.strip().lower(): value.strip() for name, _, value in pairs}
+            if len(facts) < len(pairs):
+                raise click.BadParameter(f"{text!r} names a fact twice; repeat the option for either value")
+            text = json.dumps(facts, ensure_ascii=False)
         contents.read_canary_match(text, load_registry().vocabulary)
         matches.append(text)
     return matches
