@@ -32,9 +32,9 @@ class _Metrics:
 
         self._chosen = Gauge(
             "ort_policy_chosen",
-            "1 for each model's current choice",
+            "1 for each model's newest choice",
             ["model", "candidate", "provider", "source", "gpu_host"],
-            multiprocess_mode="livemax",
+            multiprocess_mode="livemostrecent",  # a worker's choice replaces its parent's
         )
         self._decisions = Counter("ort_policy_decisions", "Decisions", ["model", "provider", "source"])
         self._fallbacks = Counter("ort_policy_fallbacks", "Decisions in which no candidate passed", ["model"])

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from policy_engine import log
 from policy_engine.cache import artifacts, ledger
 from policy_engine.cache.crashes import Crashes
-from policy_engine.cache.decisions import Record, file_name
+from policy_engine.cache.decisions import Record, file_name, wait_after
 from policy_engine.cache.digests import digest
 from policy_engine.case import Case
 from policy_engine.decision import Decision
@@ -32,6 +33,7 @@ class _Grounds(NamedTuple):
     setbacks: Setbacks
     retried: bool  # it already replaces a cached decision that failed
     crashes: Mapping[str, int]
+    passed_over: Setbacks = MappingProxyType({})  # for those crashes; unlike setbacks, they expire
 
 
 class Serving:
@@ -53,19 +55,23 @@ class Serving:
         setback = "crashed", "an earlier start died while it opened"
         crashed = dict.fromkeys(grounds.crashes.keys() - {_COMPILED_FOR_CPU}, setback)
         try:
-            return self._announce(grounds._replace(setbacks={**grounds.setbacks, **crashed}), started)
-        except NoCandidateError:
-            # A kill looks the same as a crash, so one is no reason to refuse to start.
-            if not crashed or any(grounds.crashes[name] > 1 for name in crashed):
+            return self._announce(grounds._replace(passed_over=crashed), started)
+        except NoCandidateError as error:
+            if not crashed:
                 raise
-        return self._announce(grounds, started)
+            # A kill looks the same as a crash, so one is no reason to refuse to start.
+            if (deaths := max(grounds.crashes[name] for name in crashed)) > 1:
+                raise NoCandidateError(
+                    error.message,
+                    f"{deaths} starts in a row died. It is tried again within {wait_after(deaths) / 60:g} "
+                    "minutes, or after `ort-policy tune --refresh` with this process's cache folders",
+                ) from None
+        return self._announce(grounds._replace(passed_over={}), started)
 
     def _announce(self, grounds: _Grounds, started: float) -> Decision:
-        case = grounds.case
+        case, setbacks = grounds.case, {**grounds.setbacks, **grounds.passed_over}
         try:
-            verdict = conclude(
-                case.model.name, case.plan, case.environment, grounds.evidence, grounds.setbacks
-            )
+            verdict = conclude(case.model.name, case.plan, case.environment, grounds.evidence, setbacks)
         except NoCandidateError:
             _note_for_fleet(grounds, None)
             raise
@@ -83,7 +89,7 @@ class Serving:
         if case.model.has_changed():
             log.info(f"{case.model.name} changed on disk since it was decided")
             return self.decide(started).create_session()
-        if (crashes := _crashes(case)) != grounds.crashes:  # a worker died since its parent decided
+        if (crashes := _crashes(case)) != grounds.crashes:  # since the parent decided, or its wait has passed
             return self._avoid(grounds._replace(crashes=crashes), started).create_session()
         try:
             session = _open_watched(grounds, launch)

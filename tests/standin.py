@@ -16,6 +16,7 @@ FAULTS = {
     "abort": os.abort,
     "segfault": lambda: os.kill(os.getpid(), signal.SIGSEGV),
     "hang": lambda: time.sleep(600),
+    "helper": lambda: os.system("sleep 600"),
     "exit0": lambda: os._exit(0),
     "raise": lambda: 1 / 0,
     "flood": lambda: [os.write(fd, b"x" * 2**20) for fd in (1, 2) for _ in range(64)],

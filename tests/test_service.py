@@ -70,6 +70,7 @@ def test_the_service_starts_as_its_manifest_says_answers_and_is_scraped(tmp_path
     ):
         cat, kitten, tax = np.array(ask(f"{url}/embed", ["a cat sleeps", "the kitten naps", "taxes are due"]))
         assert cat @ kitten > cat @ tax + 0.3
+        assert len(ask(f"{url}/embed", ["half \ud83d"])) == 1
         eventually(lambda: len({each["worker"] for each in pool.map(ask, [f"{url}/ready"] * 32)}) == 2)
         query = quote('ort_policy_chosen{source="cache"} == 1 and on (model) ort_policy_fallbacks_total == 0')
         [series] = eventually(lambda: ask(f"{queries}/api/v1/query?query={query}")["data"]["result"])

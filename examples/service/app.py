@@ -15,7 +15,8 @@ tokenizer = Tokenizer.from_file(os.environ["TOKENIZER"]).compile()
 
 
 def feeds_for(texts: list[str]) -> dict[str, np.ndarray]:
-    encodings = [tokenizer.encode(text) for text in texts]
+    # JSON can hold half of a surrogate pair, which the tokenizer refuses.
+    encodings = [tokenizer.encode(text.encode(errors="replace").decode()) for text in texts]
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
     return {
         name: np.array([getattr(each, field) for each in encodings], np.int64)

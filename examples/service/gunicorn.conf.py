@@ -8,9 +8,8 @@ preload_app = True
 # One variable sets both gunicorn's workers and each one's share of the cores.
 workers = int(os.environ.setdefault("ORT_POLICY_WORKERS", "2"))
 # Workers share their metrics through files. It must be set before prometheus_client is imported.
-_metrics = os.environ["PROMETHEUS_MULTIPROC_DIR"] = (
-    os.environ.get("PROMETHEUS_MULTIPROC_DIR") or tempfile.mkdtemp()
-)
+if not os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = os.environ["OWN_METRICS_DIR"] = tempfile.mkdtemp()
 
 
 def child_exit(server, worker):
@@ -20,4 +19,5 @@ def child_exit(server, worker):
 
 
 def on_exit(server):
-    shutil.rmtree(_metrics, ignore_errors=True)
+    if folder := os.environ.get("OWN_METRICS_DIR"):
+        shutil.rmtree(folder, ignore_errors=True)

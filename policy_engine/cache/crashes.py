@@ -13,7 +13,7 @@ from typing import Any
 from policy_engine.cache.decisions import wait_after
 from policy_engine.cache.digests import digest
 from policy_engine.cache.keys import WORKLOAD, Key
-from policy_engine.cache.store import Store, list_folder, make_folders
+from policy_engine.cache.store import Store, list_folder, make_folders, remove
 
 FOLDER = "crashes"
 _MARKER = ".opening"
@@ -31,10 +31,12 @@ class Crashes:
         """How many times in a row each crashed, for those whose wait has not passed."""
         dead = list(self._dead_markers())
         tally = self._tally()
-        for subject in {subject for _, subject in dead}:
-            tally[subject] = {"count": tally.get(subject, {}).get("count", 0) + 1, "time": time.time()}
+        # A marker holds the count that its death would make, so that starts which overlap count once.
+        for _, count, subject in dead:
+            if count > tally.get(subject, {}).get("count", 0):
+                tally[subject] = {"count": count, "time": time.time()}
         if dead and self._store.write(self._file, tally, quiet=True):
-            for path, _ in dead:
+            for path, *_ in dead:
                 with contextlib.suppress(OSError):
                     os.unlink(path)
         return {
@@ -54,8 +56,9 @@ class Crashes:
             self._store.write(self._file, tally, quiet=True)
 
     def forget(self) -> None:
-        if self.standing():
-            self._store.write(self._file, {}, quiet=True)
+        markers = [path for path, *_ in self._dead_markers()]
+        for path in (*markers, *(each.path for each in self._store.read(self._file))):
+            remove(path)
 
     def _tally(self) -> dict[str, Any]:
         copies = list(self._store.read(self._file))
@@ -68,9 +71,10 @@ class Crashes:
             marker = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
             stack.callback(_withdraw, marker, path)
             _lock(marker, wait=True)
-            os.write(marker, subject.encode())  # only now, so that a marker with text was once locked
+            count = self._tally().get(subject, {}).get("count", 0) + 1
+            os.write(marker, f"{count} {subject}".encode())  # only now: a marker with text was once locked
 
-    def _dead_markers(self) -> Iterator[tuple[str, str]]:
+    def _dead_markers(self) -> Iterator[tuple[str, int, str]]:
         for folder in (os.path.join(root, FOLDER) for root in self._store.roots):
             for name in list_folder(folder):
                 if name.startswith(self._name) and name.endswith(_MARKER):
@@ -80,9 +84,9 @@ class Crashes:
                         open(path, "r+", encoding="utf-8", errors="replace") as file,
                     ):
                         _lock(file.fileno(), wait=False)
-                        subject = file.read(1000)
-                        if subject:
-                            yield path, subject
+                        count, _, subject = file.read(1000).partition(" ")
+                        if subject and count.isdecimal():
+                            yield path, int(count), subject
 
 
 def _withdraw(marker: int, path: str) -> None:

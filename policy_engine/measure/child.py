@@ -7,6 +7,7 @@ import pickle
 import queue
 import re
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -49,6 +50,7 @@ class Child:
 
     def __init__(self) -> None:
         self._process = _start()
+        self._tether = _tether(self._process.pid)
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[tuple[str, Any] | None] = queue.SimpleQueue()
         self._output: deque[bytes] = deque(maxlen=8)
@@ -97,6 +99,8 @@ class Child:
         self._signal("SIGKILL")
         self._process.kill()
         self._requests.put(None)
+        for end in self._tether:
+            end.close()
         # A process stuck in a driver cannot be killed, and must not take the caller with it.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
@@ -168,6 +172,22 @@ def _start() -> "subprocess.Popen[bytes]":
         )
     except OSError as error:
         raise CannotStart(f"No trial process can be started ({error.strerror})") from error
+
+
+def _tether(group: int) -> tuple[socket.socket, ...]:
+    """If this process dies, the first end to close makes Linux kill the group, a provider's helpers too."""
+    if sys.platform != "linux":
+        return ()
+    import fcntl
+
+    ends: tuple[socket.socket, ...] = ()
+    with contextlib.suppress(OSError):  # the child itself has a watch of its own
+        ends = socket.socketpair()
+        for end in ends:
+            fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+    return ends
 
 
 def _brief(reason: str, limit: int = 400) -> str:

@@ -20,7 +20,13 @@ _LIMITS: Sequence[tuple[str, str, str, float, Callable[[Any], str]]] = (
     ("Partitions", "partitions", "max_partitions", 1, str),
     ("Mean latency", "latency_ms", "max_latency", 1e3, format_duration),
     ("95th percentile", "p95_ms", "max_p95", 1e3, format_duration),
-    ("Speedup", "speedup", "min_speedup", 1, "{:.2f}".format),
+    (
+        "Speedup",
+        "speedup",
+        "min_speedup",
+        1,
+        lambda ratio: f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}",
+    ),
     ("Uncached start", "startup_ms", "max_startup", 1e3, format_duration),
     ("Peak memory", "memory_bytes", "max_memory", 1, format_size),
 )
@@ -30,7 +36,9 @@ def decision_page(decision: Data) -> str:
     trials = decision["trials"]
     winner = next((trial for trial in trials if trial["status"] == "chosen"), None)
     tried = [trial for trial in trials if trial["placement"] or trial["startup_ms"] is not None]
-    placed = [trial for trial in tried if trial["coverage"] is not None] or tried[:1]
+    placed = [trial for trial in tried if trial["coverage"] is not None] or (
+        [winner] if winner and winner in tried else tried[:1]
+    )
     rule = f"Rule {decision['rule']}" if decision["rule"] else "No rule"
     reason = f": {winner['reason']}" if winner else ""
     chosen = decision["settings"]

@@ -6,10 +6,16 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+_OVERRAN = "did not finish"
+
 
 class Outcome(NamedTuple):
     value: Any = None
     failure: str | None = None  # what went wrong, worded to follow the name of what ran
+
+    @property
+    def overran(self) -> bool:
+        return (self.failure or "").startswith(_OVERRAN)
 
 
 def run_here(call: Callable[[], object]) -> Outcome:
@@ -33,7 +39,7 @@ def run_all_guarded(calls: Sequence[Callable[[], object]], limit: float) -> list
 
     Python cannot stop a thread, so one that overruns is abandoned. As a daemon it does not delay the exit.
     """
-    outcomes = [Outcome(failure=f"did not finish within {limit:g} s")] * len(calls)
+    outcomes = [Outcome(failure=f"{_OVERRAN} within {limit:g} s")] * len(calls)
 
     def attempt(index: int) -> None:
         try:

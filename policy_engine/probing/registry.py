@@ -34,6 +34,7 @@ class Registry:
         self.versions: dict[str, str] = {}  # of each loaded plugin's distribution
         self.plugin_of: dict[str, str] = {}  # by provider name
         self.problems: tuple[str, ...] = ()
+        self._hung: set[str] = set()  # never called again, so that each costs one wait
         self._facts: dict[str, Fact] = {}
         self._providers: dict[str, Provider] = {}
         self._probes: dict[str, tuple[str, Probe | ModelProbe]] = {}
@@ -129,7 +130,8 @@ class Registry:
         return ()
 
     def _implements(self, plugin: str, hook_name: str) -> bool:
-        return bool(getattr(self._managers[plugin].hook, hook_name).get_hookimpls())
+        hook = getattr(self._managers[plugin].hook, hook_name)
+        return plugin not in self._hung and bool(hook.get_hookimpls())
 
     def _call_one(self, plugin: str, hook_name: str, kwargs: dict[str, object]) -> tuple[Any, str | None]:
         def call() -> object:
@@ -141,7 +143,10 @@ class Registry:
 
     def _run(self, plugin: str, call: Callable[[], object]) -> Outcome:
         """Our own plugins do not wait on anything here, and a thread for each would slow every start."""
-        return run_here(call) if plugin in self.built_in else run_guarded(call, PLUGIN_TIME_LIMIT)
+        outcome = run_here(call) if plugin in self.built_in else run_guarded(call, PLUGIN_TIME_LIMIT)
+        if outcome.overran:
+            self._hung.add(plugin)
+        return outcome
 
     def _note(self, plugin: str, problem: str) -> None:
         self.problems += (f"plugin '{plugin}' {problem}",)

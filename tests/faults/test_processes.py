@@ -1,10 +1,13 @@
 import signal
 import subprocess
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
+from policy_engine import Engine
 from tests.processes import eventually, parent_and_state, tagged
+from tests.support import cli
 
 SLOW = {"prefer": ["cpu", "slow"], "standins": {"slow": {"sleep_ms": 150}}}
 LATER = "import time; now = time.time; time.time = lambda: now() + %d"
@@ -33,6 +36,16 @@ def test_the_measuring_process_is_killed_and_another_takes_over(service, policy_
         "measured": 1,
         "cache": 2,
     }
+
+
+def test_a_providers_helper_dies_with_the_measuring_process(service, policy_of):
+    policy_of(["busy"], {"busy": {"on_open": "helper"}})
+    with service.launch() as process:
+        eventually(
+            lambda: any(Path(f"/proc/{pid}/comm").read_text() == "sleep\n" for pid in tagged(service.tag))
+        )
+        process.kill()
+    assert eventually(lambda: not tagged(service.tag), 10)
 
 
 def test_ctrl_c_leaves_nothing_behind(service, policy_of, cache_dir):
@@ -72,6 +85,39 @@ def test_a_respawned_worker_does_not_loop_on_its_parents_decision(service, polic
     """
     call = "{'output': session.run(None, feeds())[0].tolist(), 'candidate': session.decision.candidate}"
     assert service.start(before, call, env=CRASH) == {"candidate": "cpu"}
+
+
+def test_a_parents_decision_returns_to_the_winner_after_the_wait(service, policy_of):
+    policy_of(["standin", "cpu"], measure=False)
+    assert service.dies(env=CRASH)
+    before = f"""
+        from policy_engine import Engine
+        decision = Engine(sys.argv[2], workers=1024).decide(sys.argv[1])
+        assert decision.candidate == "cpu"
+        {LATER % 301}
+        session = decision.create_session()
+    """
+    call = "{'output': session.run(None, feeds())[0].tolist(), 'candidate': session.decision.candidate}"
+    assert service.start(before, call) == {"candidate": "standin"}
+
+
+def test_starts_that_overlap_and_are_killed_count_once(service, policy_of, model, cache_dir):
+    policy_of(["standin"], measure=False, on_failure="error")
+    stuck = [service.launch(env={"STANDIN_SERVING": "hang"}) for _ in range(2)]
+    eventually(lambda: sum(bool(each.stat().st_size) for each in cache_dir.rglob("*.opening")) == 2)
+    for process in stuck:
+        with process:
+            process.terminate()
+        assert Engine(service.policy, workers=1024).decide(model).candidate == "standin"
+
+
+def test_refresh_forgets_deaths_in_every_folder(service, policy_of, model, tmp_path, cache_dir):
+    policy_of(["standin"], measure=False, on_failure="error")
+    assert service.dies(env=CRASH) and service.dies(env=CRASH)
+    tune = ("tune", model, "--policy", service.policy, "--workers", 1024)
+    assert "within 20 minutes" in " ".join(cli(*tune).stderr.split())
+    cli(*tune, "--refresh", "--cache-dir", tmp_path / "first", "--cache-dir", cache_dir)
+    assert service.start()["candidate"] == "standin"
 
 
 def test_one_death_never_makes_a_start_raise_and_a_second_does(service, policy_of):
@@ -176,6 +222,14 @@ def test_a_broken_plugin_costs_a_warning(service, install_plugin, source):
     )
     result = service.start("from policy_engine.probing import registry; registry.PLUGIN_TIME_LIMIT = 1")
     assert (result["source"], "plugin 'acme'" in result["warnings"]) == ("measured", True)
+
+
+def test_a_plugin_that_hangs_is_waited_for_once(service, install_plugin):
+    hooks = ("providers()", "probes()", "on_decision(decision)")
+    source = "".join(f"@hookimpl\ndef ort_policy_{hook}: time.sleep(600)\n" for hook in hooks)
+    install_plugin("acme", f"import time\nfrom policy_engine.plugin import hookimpl\n{source}")
+    result = service.start("from policy_engine.probing import registry; registry.PLUGIN_TIME_LIMIT = 1")
+    assert result["warnings"].count("did not finish") == 1
 
 
 def test_a_provider_that_floods_stdout_leaves_the_services_own_clean(service, policy_of):

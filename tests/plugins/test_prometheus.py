@@ -29,3 +29,26 @@ def test_workers_add_up_and_a_gpu_host_is_known_without_its_driver(
     ]
     for name in ("fallbacks_total", "decisions_total", "decision_seconds_count"):
         assert samples[f"ort_policy_{name}"][0] == 2
+
+
+FAILOVER = """
+import json, os, sys, warnings
+from policy_engine import Engine
+from prometheus_client import multiprocess
+warnings.simplefilter("ignore")
+decision = Engine(sys.argv[2]).decide(sys.argv[1])
+if not os.fork():
+    os.environ["STANDIN_SERVING"] = "raise"
+    decision.create_session()
+    os._exit(0)
+os.wait()
+families = multiprocess.MultiProcessCollector(None).collect()
+[chosen] = (each for each in families if each.name.endswith("chosen"))
+print(json.dumps({each.labels["candidate"]: each.value for each in chosen.samples}))
+"""
+
+
+def test_a_workers_failover_replaces_its_parents_choice(conv_model, policy_of, tmp_path, monkeypatch):
+    monkeypatch.setenv("PROMETHEUS_MULTIPROC_DIR", str(tmp_path))
+    policy = policy_of(["standin", "cpu"], measure=False)
+    assert run_python(FAILOVER, conv_model, policy) == {"standin": 0, "cpu": 1}

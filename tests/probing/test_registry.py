@@ -64,7 +64,9 @@ def test_one_failing_observer_does_not_stop_the_next(install_plugin):
     install_plugin("first", hook("on_decision", "raise OSError", "decision"))
     install_plugin("second", hook("on_decision", "return decision + 1", "decision"))
     with pytest.warns(PolicyEngineWarning, match="'first' in ort_policy_on_decision"):
-        assert load_registry().call("ort_policy_on_decision", decision=1) == [("second", 2)]
+        assert load_registry(["first", "second"]).call("ort_policy_on_decision", decision=1) == [
+            ("second", 2)
+        ]
 
 
 def test_another_plugins_fact_comes_before_a_built_in_one(install_plugin):
