@@ -6,6 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import onnx
@@ -34,12 +35,29 @@ def _load(path: str, _: Stamp) -> list[Node]:
     if not outline.opset_import:
         raise ModelError("coverage cannot be estimated for an .ort model", "give the .onnx that it came from")
     model = onnx.load_from_string(outline.SerializeToString())
+    _sort(model.graph)
     # What cannot be inferred stays unknown, as it would for ORT.
     with contextlib.suppress(Exception):
         model = onnx.inliner.inline_local_functions(model) if model.functions else model
         model = shape_inference.infer_shapes(model)
     with warnings.catch_warnings(action="ignore"):
         return _Builder(model).nodes
+
+
+def _sort(graph: Any) -> None:
+    """ORT takes nodes in any order, and its float16 converter leaves them so. Inference does not."""
+    nodes = list(graph.node)
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    needs = {
+        index: {makers[name] for name in _reads(node) if name in makers} for index, node in enumerate(nodes)
+    }
+    if any(max(earlier, default=-1) >= index for index, earlier in needs.items()):
+        try:
+            ordered = [nodes[index] for index in TopologicalSorter(needs).static_order()]
+        except CycleError:
+            raise ModelError("the model's graph has a cycle") from None
+        graph.ClearField("node")
+        graph.node.extend(ordered)
 
 
 class _Builder:

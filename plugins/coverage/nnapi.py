@@ -7,6 +7,7 @@ from policy_engine.policy.declarations import Facts
 from policy_engine.policy.plan import Candidate
 from policy_engine.policy.values import version_tuple
 
+from .quantized import as_units
 from .tally import ATTRIBUTE, DYNAMIC, OPERATOR, RANK, Obstacle, tally, wrong_type
 from .values import Node
 
@@ -41,6 +42,20 @@ _OLDEST_VERSIONS = _by_name(
 _IMAGES = {"Conv", "QLinearConv", "DepthToSpace", "LRN", "Resize", *(op for op in _LEVELS if "Pool" in op)}
 _ANY_RANK = "Abs Cast Clip DequantizeLinear Elu Exp Floor Identity Log MatMul Max Min Neg QuantizeLinear Relu"
 _ANY_RANK += " Sin Split Sqrt Tanh"
+_ALSO_BYTES = ("Concat", "MaxPool", "Resize", "Transpose")
+_IN_UNITS = (
+    "Add",
+    "AveragePool",
+    "Concat",
+    "Conv",
+    "Gemm",
+    "MatMul",
+    "Mul",
+    "Reshape",
+    "Resize",
+    "Softmax",
+    "Transpose",
+)
 _STOP = Obstacle(
     "stop-operator",
     "a stop operator, or what follows one",
@@ -61,6 +76,7 @@ def estimate(nodes: Sequence[Node], candidate: Candidate, facts: Facts) -> Estim
     for node in nodes:
         is_stopped = node.op in stops or any(obstacles[parent] is _STOP for parent in node.parents)
         obstacles[node] = _STOP if is_stopped else _obstacle(node, level, "USE_NCHW" in candidate.flags)
+    obstacles = as_units(obstacles, _IN_UNITS, ("uint8",))
     result = tally(obstacles, not_alone=("Reshape", "Flatten", "Identity"))
     if facts.get("nnapi.accelerated") is False or facts.get("nnapi.accelerators") == frozenset():
         cause = "no accelerator: NNAPI's slow reference kernels would run them, even with CPU_DISABLED"
@@ -86,8 +102,11 @@ def _obstacle(node: Node, level: int, planar: bool) -> Obstacle | None:
     if node.op not in _LEVELS:
         return OPERATOR
     quantized = node.op.startswith("QLinear") or node.op == "DequantizeLinear"
-    if node.first.dtype not in (("uint8", "int8") if quantized else ("float32",)):
+    types = ("uint8",) if quantized else ("float32", *["uint8"] * (node.op in _ALSO_BYTES))
+    if node.first.dtype not in types:
         return wrong_type(node.first.dtype, _FLOAT16)
+    if node.op == "QuantizeLinear" and node.outputs[0].dtype not in ("uint8", None):
+        return wrong_type(node.outputs[0].dtype, _FLOAT16)
     if not all(value.is_static for value in node.given):
         return DYNAMIC
     ranks = [value.rank or 0 for value in node.given]

@@ -16,24 +16,30 @@ class Obstacle(NamedTuple):
 
 
 OPERATOR = Obstacle(
-    "operator", "an operator that it lacks", "export the model without them, or use another provider"
+    "operator",
+    "an operator that it lacks",
+    "export the model without those operators, or use another provider",
 )
 ATTRIBUTE = Obstacle(
-    "attribute", "attributes or inputs that it does not take", "export those nodes in a plainer form"
+    "attribute",
+    "attributes or inputs that it does not take",
+    "export the nodes with such attributes in a plainer form",
 )
-RANK = Obstacle("rank", "a rank that it does not take", "reshape around those nodes")
+RANK = Obstacle("rank", "a rank that it does not take", "reshape around the nodes of that rank")
 DYNAMIC = Obstacle(
     "dynamic-shape",
     "a dynamic dimension",
-    "fix the input sizes with onnxruntime.tools.make_dynamic_shape_fixed, or fixed_shapes=True",
+    "fix the input sizes in the model, with python -m onnxruntime.tools.make_dynamic_shape_fixed",
 )
 
 
 def wrong_type(dtype: str | None, float16_repair: str) -> Obstacle:
     if dtype == "float16":
         return Obstacle("float16", "float16 data", float16_repair)
+    if dtype == "int8":
+        return Obstacle("data-type", "int8 activations", "quantize activations to uint8")
     return Obstacle(
-        "data-type", "a data type that it does not take", "keep such nodes at the ends of the model"
+        "data-type", "a data type that it does not take", "keep other data types at the ends of the model"
     )
 
 

@@ -6,6 +6,7 @@ from policy_engine.plugin import Estimate
 from policy_engine.policy.declarations import Facts
 from policy_engine.policy.plan import Candidate
 
+from .quantized import as_units
 from .tally import ATTRIBUTE, DYNAMIC, OPERATOR, RANK, Obstacle, tally, wrong_type
 from .values import Node
 
@@ -25,7 +26,7 @@ def estimate(nodes: Sequence[Node], _candidate: Candidate, _facts: Facts) -> Est
             and not obstacles[before]
         )
         obstacles[node] = None if is_fused and node.has_constant(1, 2) else _obstacle(node)
-    return tally(obstacles)
+    return tally(as_units(obstacles, (*_CONVOLUTIONS, *_POOLS, "Resize", "Softmax"), ("uint8", "int8")))
 
 
 def _obstacle(node: Node) -> Obstacle | None:

@@ -1,12 +1,13 @@
 """ort-policy export"""
 
 import os
+from functools import cache
 
 import click
 
 from policy_engine.cli import options
 from policy_engine.cli.facts import facts_of_model, local_facts
-from policy_engine.cli.messages import printable, write_text
+from policy_engine.cli.messages import print_warning, printable, write_text
 from policy_engine.config import read_config
 from policy_engine.errors import PolicyEngineError
 from policy_engine.exporting import Export
@@ -57,14 +58,18 @@ def export(
     )
     given = None if facts_file is None else load_facts(facts_file, registry.vocabulary)
 
+    @cache
     def device() -> Facts:
         return {**(local_facts(registry, config) if given is None else given), **about_model}
 
     files = exporter.run(Export(loaded, registry.vocabulary, device, model, about_model, settings or {}))
+    if given is not None and not device.cache_info().misses:
+        print_warning(f"--facts has no effect on the format {exporter.name}")
+    is_folder = out is not None and (len(files) > 1 or os.path.isdir(out) or out.endswith(("/", os.sep)))
     for path, text in files.items():
         if out is None:
             click.echo(f"==> {path} <==\n" * (len(files) > 1) + text, nl=False)
         else:
-            target = os.path.join(out, path) if len(files) > 1 or os.path.isdir(out) else out
+            target = os.path.join(out, path) if is_folder else out
             write_text(target, text)
             click.echo(printable(f"wrote {target}"), err=True)

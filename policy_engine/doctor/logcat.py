@@ -43,6 +43,10 @@ class Partitioning(NamedTuple):
     taken: int
     line: int
 
+    @property
+    def coverage(self) -> float:
+        return self.taken / max(1, self.nodes)
+
 
 def read_log(path: str) -> tuple[list[Partitioning], list[Finding]]:
     try:
@@ -63,9 +67,8 @@ def scan(lines: Iterable[str]) -> tuple[list[Partitioning], list[Finding]]:
         if summary := _SUMMARY.search(line):
             partitions, nodes, taken = map(int, summary.groups()[1:])
             entry, process = Partitioning(summary[1], partitions, nodes, taken, number), _PROCESS.search(line)
-            # A provider may be asked twice about one model, before and after its layout changes.
             earlier = first_passes.pop(key := (process and process.groups(), entry.provider), None)
-            if earlier is not None and found[earlier].nodes / 1.5 <= nodes <= found[earlier].nodes * 1.5:
+            if earlier is not None and _is_second_pass(found[earlier], entry):
                 found[earlier] = entry
             else:
                 first_passes[key] = len(found)
@@ -77,9 +80,15 @@ def scan(lines: Iterable[str]) -> tuple[list[Partitioning], list[Finding]]:
     return found, [*known.values(), *_findings(found, refused, bool(known))]
 
 
+def _is_second_pass(first: Partitioning, second: Partitioning) -> bool:
+    """A provider may be asked twice about one model, before and after its layout changes."""
+    is_of_a_size = first.nodes / 1.5 <= second.nodes <= first.nodes * 1.5
+    return is_of_a_size and abs(first.coverage - second.coverage) <= 0.15
+
+
 def _findings(found: list[Partitioning], refused: Counter[str], has_cause: bool) -> Iterator[Finding]:
     for each in {entry[:-1]: entry for entry in found}.values():
-        coverage = each.taken / max(1, each.nodes)
+        coverage = each.coverage
         message = (
             f"{each.provider} took {each.taken} of {plural(each.nodes, 'node')} ({coverage:.0%}) "
             f"in {plural(each.partitions, 'partition')}, on line {each.line}"

@@ -1,8 +1,11 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper
+from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 
 from policy_engine.policy.plan import Candidate
 from policy_engine.probing.registry import load_registry
@@ -117,6 +120,31 @@ def test_what_ort_folds_and_fuses_is_counted_as_it_would_be(path):
     for shape, count in [((2, 4), 1), ((1, 2, 4), 3)]:
         models.save(path, nodes, [("x", models.FLOAT, shape)], [("y", models.FLOAT, shape)], weights)
         assert estimate(path) == (count, count, 1, [])
+
+
+def test_the_order_of_the_nodes_does_not_matter(path):
+    model = onnx.load(chain(path, ["Tanh", "Relu", "Sigmoid"]))
+    model.graph.node.reverse()
+    onnx.save(model, path)
+    assert estimate(path) == (3, 3, 1, [])
+
+
+@pytest.mark.parametrize(
+    ("form", "activations", "by_nnapi", "by_xnnpack"),
+    [("QDQ", "QUInt8", 10, 8), ("QDQ", "QInt8", 1, 8), ("QOperator", "QUInt8", 4, 2)],
+)
+def test_what_orts_quantizer_writes(path, form, activations, by_nnapi, by_xnnpack):
+    nodes = [
+        helper.make_node("Conv", ["x", "w", "b"], ["c"], kernel_shape=[1, 1]),
+        helper.make_node("MaxPool", ["c"], ["y"], kernel_shape=[2, 2]),
+    ]
+    weights = {"w": np.ones((3, 3, 1, 1), np.float32), "b": np.ones(3, np.float32)}
+    models.save(path, nodes, [("x", models.FLOAT, STATIC)], [("y", models.FLOAT, (1, 3, 7, 7))], weights)
+    feeds = iter([{"x": np.random.default_rng(0).random(STATIC, np.float32)}])
+    samples = SimpleNamespace(get_next=lambda: next(feeds, None))
+    settings = {"quant_format": QuantFormat[form], "activation_type": QuantType[activations]}
+    quantize_static(path, path, samples, **settings)
+    assert (estimate(path)[0], estimate(path, "xnnpack")[0]) == (by_nnapi, by_xnnpack)
 
 
 @pytest.mark.external

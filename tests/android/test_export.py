@@ -25,6 +25,12 @@ def test_json_is_the_plan_of_a_device(phone, conv_model):
     assert plan["estimates"][0]["blockers"][0]["code"] == "dynamic-shape"
 
 
+def test_out_may_be_a_new_folder_and_unused_facts_get_a_warning(phone, tmp_path):
+    export("json", "--facts", phone, "--out", f"{tmp_path}/new/")
+    assert (tmp_path / "new/plan.json").exists()
+    assert "--facts has no effect" in export("java", "--facts", phone).stderr
+
+
 def test_perf_test_has_a_command_for_each_candidate(phone, conv_model, tmp_path):
     model = conv_model.rename(tmp_path / "it's $(a) model.onnx")
     text = export("perf-test", "--facts", phone, "--model", model).stdout

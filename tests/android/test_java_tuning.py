@@ -1,6 +1,7 @@
 """The exported runtime on a JVM, with the real ORT. Settings of the CPU stand in for accelerators."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -93,6 +94,28 @@ def test_a_native_crash_is_never_repeated(drive):
     assert drive("ballpark", "forget", "tune")[0] == "single chosen"
 
 
+def test_a_kill_in_the_baselines_trial_is_made_up_for_a_day_later(drive, tmp_path):
+    drive("ballpark", "cpu", status=139)
+    assert drive("ballpark", "tune", "open") == ["single skipped", "cpu crashed", "open cpu tuned"]
+    for each in (tmp_path / "saved").iterdir():
+        os.utime(each, (1e9, 1e9))
+    after = ["open cpu untuned", "single chosen", "cpu not_preferred", "open single tuned"]
+    assert drive("ballpark", "open", "tune", "open") == after
+
+
+def test_outputs_too_large_for_the_heap_do_not_end_the_app(drive, tmp_path, monkeypatch):
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Xmx32m")
+    shape = (3, 2048, 2048)
+    ends = [("x", models.FLOAT, (1,))], [("y", models.FLOAT, shape)]
+    nodes = [helper.make_node("Expand", ["x", "shape"], ["y"])]
+    models.save(tmp_path / "model.onnx", nodes, *ends, {"shape": np.array(shape)})
+    assert drive("ballpark", "tune", "open", shape="1") == [
+        "single skipped",
+        "cpu over_limit",
+        "open cpu tuned",
+    ]
+
+
 def test_a_damaged_choice_is_a_miss(drive, tmp_path):
     drive("ballpark", "tune")
     (saved,) = (tmp_path / "saved").iterdir()
@@ -121,3 +144,5 @@ def test_the_shipped_policy_tunes_a_real_model_with_its_coverage_built_in(tmp_pa
     app = jvm.App(tmp_path, "builtin:android", "--model", model)
     lines = app.run("Drive", model, tmp_path / "saved", "1,3,48,192", *PHONE, "tune", "open")
     assert (lines[0], *lines[2:]) == ("npu low_coverage", "cpu chosen", "open cpu tuned")
+    another = models.conv(tmp_path / "another.onnx", shape=(1, 3, 8, 8))
+    assert app.run("Drive", another, tmp_path / "saved", "1,3,8,8", *PHONE, "tune")[0] == "npu unavailable"

@@ -43,6 +43,10 @@ def test_the_second_pass_replaces_the_first_of_its_process(doctor):
     assert doctor(text)[:2] == (0, [(104, 104, 1), (95, 100, 2)])
 
 
+def test_another_model_does_not_hide_a_poor_one(doctor):
+    assert doctor(summary(3, 724, 11) + summary(2, 600, 590))[:2] == (1, [(11, 724, 3), (590, 600, 2)])
+
+
 def test_situation_2_shows_in_the_log(doctor):
     status, _, found = doctor(
         "W onnxruntime: All ops will fallback to CPU EP, because system NNAPI feature level"

@@ -2,8 +2,10 @@
 
 import fnmatch
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
+from pathlib import Path
 
 from policy_engine.cache.digests import digest
 from policy_engine.plugin import Export
@@ -38,6 +40,8 @@ def write_rules(request: Export) -> str:
 
 def _statements(request: Export) -> Iterator[str]:
     policy, vocabulary = request.policy, request.vocabulary
+    if request.model:
+        yield f"model({_text(_checksum(request.model))})"
     for name, value in sorted(request.model_facts.items()):
         yield f"fact({_text(name)}, {_text(_fact_text(value))})"
     for name in (name for name in PROVIDERS if name in vocabulary.providers):
@@ -54,6 +58,12 @@ def _statements(request: Export) -> Iterator[str]:
     for deny in relevant_denies(policy):
         names = [name.text for name in deny.providers if name.text in PROVIDERS]
         yield f"deny({_text(deny.id)}, {_match(deny.match)}, {_texts(names)})"
+
+
+def _checksum(model: str) -> str:
+    """As in OrtPolicy.java."""
+    data = Path(model).read_bytes()
+    return f"{len(data)}:{zlib.crc32(data)}"
 
 
 def _candidate(candidate: Candidate, request: Export) -> Iterator[str]:

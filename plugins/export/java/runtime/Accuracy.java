@@ -15,6 +15,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.TreeMap;
+import java.util.function.IntToDoubleFunction;
 import java.util.stream.IntStream;
 
 /** Compares outputs with the CPU's, by the same rule as the Python library. */
@@ -71,9 +72,9 @@ final class Accuracy {
     double product = 0;
     double ourSquares = 0;
     double theirSquares = 0;
-    for (int i = 0; i < wanted.floats.length; i++) {
-      double theirs = wanted.floats[i];
-      double ours = got.floats[i];
+    for (int i = 0; i < wanted.size; i++) {
+      double theirs = wanted.floats.applyAsDouble(i);
+      double ours = got.floats.applyAsDouble(i);
       if (Double.isFinite(theirs) && Double.isFinite(ours)) {
         error = Math.max(error, Math.abs(theirs - ours));
         peak = Math.max(peak, Math.abs(theirs));
@@ -98,7 +99,8 @@ final class Accuracy {
     String name;
     OnnxJavaType type;
     long[] shape;
-    double[] floats = {};
+    int size;
+    IntToDoubleFunction floats;
     Object exact;
     boolean isRandom;
 
@@ -111,7 +113,7 @@ final class Accuracy {
     }
 
     boolean isFinite() {
-      return Arrays.stream(floats).allMatch(Double::isFinite);
+      return IntStream.range(0, size).allMatch(i -> Double.isFinite(floats.applyAsDouble(i)));
     }
 
     private static void add(String name, OnnxValue value, List<Output> outputs) throws OrtException {
@@ -131,7 +133,9 @@ final class Accuracy {
         Map<Object, Object> map = new TreeMap<>(((OnnxMap) value).getValue());
         boolean scores = map.values().stream().allMatch(each -> each instanceof Number);
         output.exact = scores ? map.keySet() : map;
-        output.floats = map.values().stream().mapToDouble(each -> scores ? ((Number) each).doubleValue() : 0).toArray();
+        Object[] values = map.values().toArray();
+        output.size = scores ? values.length : 0;
+        output.floats = i -> ((Number) values[i]).doubleValue();
       }
       outputs.add(output);
     }
@@ -142,9 +146,11 @@ final class Accuracy {
       FloatBuffer singles = tensor.getFloatBuffer();
       DoubleBuffer doubles = tensor.getDoubleBuffer();
       if (singles != null) {
-        floats = IntStream.range(0, singles.remaining()).mapToDouble(singles::get).toArray();
+        size = singles.remaining();
+        floats = singles::get;
       } else if (doubles != null) {
-        floats = IntStream.range(0, doubles.remaining()).mapToDouble(doubles::get).toArray();
+        size = doubles.remaining();
+        floats = doubles::get;
       } else {
         exact = type == OnnxJavaType.STRING ? tensor.getValue() : tensor.getByteBuffer();
       }

@@ -61,6 +61,10 @@ final class Memory {
     }
   }
 
+  boolean isOlderThan(long millis) {
+    return Math.abs(System.currentTimeMillis() - file("trials").lastModified()) > millis;
+  }
+
   void discardTrials() {
     file("trials").delete();
   }

@@ -22,7 +22,9 @@ public final class OrtPolicy {
   private static final Policy POLICY = Rules.load();
   private static final Object TUNING = new Object();
   private static final Object OPENING = new Object();
+  private static final long A_DAY = 24 * 3600 * 1000;
 
+  final boolean hasExportedModel;
   private final OrtEnvironment environment = OrtEnvironment.getEnvironment();
   private final String path;
   private final byte[] bytes;
@@ -46,7 +48,8 @@ public final class OrtPolicy {
   private OrtPolicy(String path, byte[] bytes, String checksum, File folder, Device given) {
     this.path = path;
     this.bytes = bytes;
-    Map<String, String> known = new HashMap<>(POLICY.modelFacts);
+    hasExportedModel = checksum.equals(POLICY.model);
+    Map<String, String> known = hasExportedModel ? new HashMap<>(POLICY.modelFacts) : new HashMap<>();
     known.put("ort.version", environment.getVersion());
     known.put("ort.providers", installedProviders());
     device =
@@ -75,7 +78,8 @@ public final class OrtPolicy {
   }
 
   public boolean needsTuning() {
-    return plan.rule.measures && saved() == null;
+    List<Trial> trials = saved();
+    return plan.rule.measures && (trials == null || isDue(trials));
   }
 
   /** The saved choice, or else the CPU. It runs no trial, and does not wait for one. */
@@ -109,7 +113,11 @@ public final class OrtPolicy {
   public List<Trial> tune(Map<String, OnnxTensor> inputs) throws OrtException, IOException {
     synchronized (TUNING) {
       List<Trial> trials = plan.rule.measures ? saved() : new ArrayList<>();
-      if (trials == null) {
+      if (trials == null || isDue(trials)) {
+        if (trials != null) {
+          // The CPU serves in any case, so a marker that stays on it was left by a kill.
+          memory.unmark(Policy.CPU);
+        }
         Tuner tuner = new Tuner(this, plan.rule, memory, inputs);
         trials = tuner.run(POLICY.candidates.get(Policy.CPU), plan.candidates, number("android.api_level", 99));
         memory.save(trials);
@@ -140,6 +148,11 @@ public final class OrtPolicy {
       List<Trial> trials = memory.load();
       return trials == null || memory.isMarked(winner(trials)) ? null : trials;
     }
+  }
+
+  /** Android freezes and kills apps at will, so what was cut short gets another try. */
+  private boolean isDue(List<Trial> trials) {
+    return trials.stream().anyMatch(each -> each.status.matches("skipped|timed_out")) && memory.isOlderThan(A_DAY);
   }
 
   private OrtSession serveMarked(Candidate chosen) throws OrtException, IOException, Trial.Rejected {

@@ -11,6 +11,9 @@ final class Policy {
   static final String CPU = "cpu";
 
   final String digest;
+  /** The checksum of the model that the estimates and these facts describe. */
+  String model;
+
   final Map<String, String> modelFacts = new HashMap<>();
   final Map<String, Candidate> candidates = new HashMap<>();
   private final List<Rule> rules = new ArrayList<>();
@@ -19,6 +22,10 @@ final class Policy {
 
   Policy(String digest) {
     this.digest = digest;
+  }
+
+  void model(String checksum) {
+    model = checksum;
   }
 
   void fact(String name, String value) {

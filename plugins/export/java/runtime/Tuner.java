@@ -56,7 +56,9 @@ final class Tuner {
     Trial trial = new Trial(candidate.name, "chosen", "the earliest within the tolerance of the best");
     double end = Math.min(deadline, now() + rule.timeout);
     try {
-      candidate.checkCoverage(rule, apiLevel);
+      if (owner.hasExportedModel) {
+        candidate.checkCoverage(rule, apiLevel);
+      }
       memory.mark(candidate.name);
       try {
         measure(candidate, trial, end);
@@ -69,6 +71,9 @@ final class Tuner {
     } catch (OrtException failure) {
       trial.status = now() >= end ? "timed_out" : "failed";
       trial.reason = String.valueOf(failure.getMessage());
+    } catch (OutOfMemoryError full) {
+      trial.status = "over_limit";
+      trial.reason = "the heap cannot hold its outputs for the accuracy check";
     }
     return trial;
   }
