@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import onnx
-import onnx.inliner
 from onnx import helper, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
@@ -57,8 +57,8 @@ class Optimizer:
             self._fold(proto, node, outputs)
         elif self._vanishes(proto, node, outputs):
             outputs = [node.first, *outputs[1:]]
-        elif product := self._product_under_bias(proto, node):
-            outputs = [self._fuse_into_gemm(product, node, outputs[0])]
+        elif fusable := self._product_and_bias(proto, node):
+            outputs = [self._fuse_into_gemm(*fusable, node.version, outputs[0])]
         elif len(self._computed.get(twin, ())) == len(outputs) and not node.op.startswith(_NEVER_FOLDED):
             outputs = self._computed[twin]
         else:
@@ -100,8 +100,6 @@ class Optimizer:
         with contextlib.suppress(Exception):
             feeds = self._arrays(list(filter(None, proto.input)))
             if node.op in ("Shape", "Size"):
-                import numpy as np
-
                 feeds = {proto.input[0]: np.broadcast_to(0, [size or 0 for size in node.first.shape or ()])}
             declare = helper.make_empty_tensor_value_info
             graph = helper.make_graph(
@@ -124,33 +122,34 @@ class Optimizer:
             and all(_fits_channels(node, each) for each in others)
         )
 
-    def _product_under_bias(self, proto: Any, node: Node) -> Node | None:
+    def _product_and_bias(self, proto: Any, node: Node) -> tuple[Node, Value] | None:
+        if node.op != "Add":
+            return None
         for name, value, bias in zip(proto.input, node.given, reversed(node.given), strict=False):
             product = value.producer
-            if node.op == "Add" and product and product.op == "MatMul" and self._readers[name] == 1:
+            if product and product.op == "MatMul" and self._readers[name] == 1:
                 left, right = product.first, product.given[-1]
                 is_float = str(left.dtype).startswith("float")
                 fits = right.rank == 2 and bias.shape == (right.shape or ())[1:]
                 if is_float and fits and (left.rank == 2 or left.is_static):
-                    product.inputs.append(bias)
-                    return product
+                    return product, bias
         return None
 
-    def _fuse_into_gemm(self, product: Node, addition: Node, result: Value) -> Value:
+    def _fuse_into_gemm(self, product: Node, bias: Value, version: int, result: Value) -> Value:
         """A product of a higher rank is flattened on the way in, and restored on the way out."""
         self.nodes.remove(product)
         left, shape = product.first, Value("int64", (2,), is_constant=True)
         if left.rank == 2:
-            return self._append("Gemm", addition.version, product.given, result)
+            return self._append("Gemm", version, [*product.given, bias], result)
         *leading, depth = left.shape or (1,)
         rows = math.prod(size or 0 for size in leading)
         if (key := ("flattened", id(left))) not in self._computed:
             flat = Value(left.dtype, (rows, depth))
-            self._computed[key] = [self._append("Reshape", addition.version, [left, shape], flat)]
-        inputs = [*self._computed[key], *product.given[1:]]
-        flat = Value(left.dtype, (rows, *(product.given[-1].shape or ())))
-        self._append("Gemm", addition.version, inputs, flat)
-        return self._append("Reshape", addition.version, [flat, shape], result)
+            self._computed[key] = [self._append("Reshape", version, [left, shape], flat)]
+        inputs = [*self._computed[key], *product.given[1:], bias]
+        flat = Value(left.dtype, (rows, *(bias.shape or ())))
+        self._append("Gemm", version, inputs, flat)
+        return self._append("Reshape", version, [flat, shape], result)
 
     def _append(self, op: str, version: int, inputs: list[Value], output: Value) -> Value:
         output.producer = Node(op, version, {}, list(inputs), [output])

@@ -88,12 +88,11 @@ def _is_second_pass(first: Partitioning, second: Partitioning) -> bool:
 
 def _findings(found: list[Partitioning], refused: Counter[str], has_cause: bool) -> Iterator[Finding]:
     for each in {entry[:-1]: entry for entry in found}.values():
-        coverage = each.coverage
         message = (
-            f"{each.provider} took {each.taken} of {plural(each.nodes, 'node')} ({coverage:.0%}) "
+            f"{each.provider} took {each.taken} of {plural(each.nodes, 'node')} ({each.coverage:.0%}) "
             f"in {plural(each.partitions, 'partition')}, on line {each.line}"
         )
-        if coverage > _GOOD_COVERAGE and each.partitions <= _FEW_PARTITIONS:
+        if each.coverage > _GOOD_COVERAGE and each.partitions <= _FEW_PARTITIONS:
             yield Finding("partitions", message, None, "note")
             continue
         yield Finding(
@@ -101,7 +100,7 @@ def _findings(found: list[Partitioning], refused: Counter[str], has_cause: bool)
             f"{message}\nits flags act only on those nodes, and every partition costs copies",
             "the usual causes are a float16 model, a dynamic dimension and a missing operator; "
             "`explain --model M --facts F` tells which",
-            "error" if coverage < Require().min_coverage else "warning",
+            "error" if each.coverage < Require().min_coverage else "warning",
         )
     if refused:
         listed = ", ".join(f"{operator} ({count})" for operator, count in refused.most_common(8))

@@ -62,11 +62,10 @@ def _judge_class(name: str, kind: HardwareClass, terms: Terms, level: float) -> 
         for key, times in canary.latencies.items()
         if key in stable.latencies
     ]
+    worst, _, slowest = max(slowdowns) if slowdowns else (None, None, None)
 
     def verdict(status: str, reason: str) -> Verdict:
-        return Verdict(
-            name, status, canary.hosts, stable.hosts, max(slowdowns)[0] if slowdowns else None, reason
-        )
+        return Verdict(name, status, canary.hosts, stable.hosts, worst, reason)
 
     rises = list(_rises(kind, level))
     for _, is_proved, words in rises:
@@ -84,9 +83,8 @@ def _judge_class(name: str, kind: HardwareClass, terms: Terms, level: float) -> 
         return verdict(
             "too_few", f"it needs decisions from {needed} on the canary, and from one on the stable release"
         )
-    ratio, _, model = max(slowdowns, default=(1.0, 1.0, ""))
-    if ratio > 1 + terms.tolerance + _SUSPECT_SLOWDOWN:
-        return verdict("unsure", f"{model} takes {ratio:.2f} times as long, which could be chance")
+    if worst is not None and worst > 1 + terms.tolerance + _SUSPECT_SLOWDOWN:
+        return verdict("unsure", f"{slowest} takes {worst:.2f} times as long, which could be chance")
     gap = next(_gaps(canary, stable, {model for *_, model in slowdowns}), None)
     return verdict("unsure", gap) if gap else verdict("fine", faults)
 

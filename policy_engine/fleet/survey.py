@@ -107,10 +107,8 @@ def take_survey(
         if is_stale and (canary is None or canary not in (report.release, report.adopting, report.refused)):
             survey.stale += 1
             continue
-        kind, statuses = (
-            survey.classes[class_of(report.facts, by)],
-            {each.status for each in report.decisions},
-        )
+        kind = survey.classes[class_of(report.facts, by)]
+        statuses = {each.status for each in report.decisions}
         kind.hosts += 1
         kind.releases[report.release or "none"] += 1
         kind.providers.update(each.provider for each in report.decisions if each.provider)

@@ -78,8 +78,7 @@ public final class OrtPolicy {
   }
 
   public boolean needsTuning() {
-    List<Trial> trials = saved();
-    return plan.rule.measures && (trials == null || isDue(trials));
+    return plan.rule.measures && isDue(saved());
   }
 
   /** The saved choice, or else the CPU. It runs no trial, and does not wait for one. */
@@ -113,7 +112,7 @@ public final class OrtPolicy {
   public List<Trial> tune(Map<String, OnnxTensor> inputs) throws OrtException, IOException {
     synchronized (TUNING) {
       List<Trial> trials = plan.rule.measures ? saved() : new ArrayList<>();
-      if (trials == null || isDue(trials)) {
+      if (isDue(trials)) {
         if (trials != null) {
           // The CPU serves in any case, so a marker that stays on it was left by a kill.
           memory.unmark(Policy.CPU);
@@ -152,7 +151,8 @@ public final class OrtPolicy {
 
   /** Android freezes and kills apps at will, so what was cut short gets another try. */
   private boolean isDue(List<Trial> trials) {
-    return trials.stream().anyMatch(each -> each.status.matches("skipped|timed_out")) && memory.isOlderThan(A_DAY);
+    return trials == null
+        || (trials.stream().anyMatch(each -> each.status.matches("skipped|timed_out")) && memory.isOlderThan(A_DAY));
   }
 
   private OrtSession serveMarked(Candidate chosen) throws OrtException, IOException, Trial.Rejected {
