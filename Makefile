@@ -22,12 +22,12 @@ test-all: $(STAMP)
 # Windows under Wine and aarch64 under qemu. It installs both with apt, so it needs root if they are missing.
 test-platforms: $(STAMP)
 	dpkg -s $(EMULATORS) >/dev/null 2>&1 || (apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $(EMULATORS))
-	$(BIN)/python -m tests.platforms $(PLATFORMS)
+	$(BIN)/python -m tests.integration.platforms $(PLATFORMS)
 
 # Newer platformdirs declares a pytest plugin, which the oldest lacks. The deselected test needs the extra `quantize`.
 test-oldest: $(STAMP)
-	$(BIN)/python -m tests.environments onnxruntime==1.24.4 ml_dtypes==0.5.0 -- $(PARALLEL_TESTS) -m "not external" \
-		-p no:platformdirs --deselect 'tests/plugins/test_lossy_transforms.py::test_an_old_model_is_converted_too[int8-static]'
+	$(BIN)/python -m tests.support.environments onnxruntime==1.24.4 ml_dtypes==0.5.0 -- $(PARALLEL_TESTS) -m "not external" \
+		-p no:platformdirs --deselect 'tests/unit/plugins/test_lossy_transforms.py::test_an_old_model_is_converted_too[int8-static]'
 
 lint: $(STAMP)
 	$(BIN)/ruff check .
@@ -45,7 +45,7 @@ soak: $(STAMP)
 	$(BIN)/python -m benchmarks soak
 
 fuzz: $(STAMP)
-	$(BIN)/python -m tests.lint.mutation 300
+	$(BIN)/python -m tests.unit.review.mutation 300
 
 docs: $(STAMP)
 	$(BIN)/python tools/reference.py

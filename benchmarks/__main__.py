@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.report import machine, write_section
-from tests import environments
+from tests.support import environments
 
 SECTIONS = ("cpu", "inference", "start", "live", "size", "tooling", "fleet", "coverage")
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.sessions import open_contender
 from benchmarks.workloads import workload
-from tests import testbed
+from tests.support import testbed
 
 
 def main(name, spec, reference):

@@ -7,12 +7,12 @@ from onnxruntime.tools import onnx_model_utils
 from onnxruntime.tools.mobile_helpers import usability_checker as checker
 
 from benchmarks.report import table
-from policy_engine.extension.registry import load_registry
 from policy_engine.model.inspection import inspect_model
-from policy_engine.model.pinning import pin_for, pinned_copy, rewrite_inputs
-from policy_engine.policy.plan import Candidate
-from tests import testbed
-from tests.support import cli
+from policy_engine.model.pin import pin_for, pinned_copy, rewrite_inputs
+from policy_engine.registry.plugins import load_registry
+from policy_engine.types.plan import Candidate
+from tests.support import testbed
+from tests.support.commands import cli
 
 OCR_SHAPES = {"ocr_det": "1,3,320,320", "ocr_rec": "1,3,48,320", "ocr_cls": "1,3,48,192"}
 PEERS = {

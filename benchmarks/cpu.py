@@ -13,8 +13,8 @@ from benchmarks.interleave import Contender, interleave, paired
 from benchmarks.report import progress, table, targets
 from benchmarks.workloads import workload
 from policy_engine import create_session
-from tests import environments, testbed
-from tests.support import COMMAND
+from tests.support import environments, testbed
+from tests.support.commands import COMMAND
 
 PROCESSES, ROUNDS, COLD_ROUNDS = 7, 10, 3
 OCR_TARGETS = {"ocr_det": 0.78, "ocr_rec": 0.62, "ocr_cls": 0.62}

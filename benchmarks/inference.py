@@ -6,7 +6,7 @@ from statistics import geometric_mean, median
 
 from benchmarks.interleave import Contender, interleave, paired
 from benchmarks.report import bar_chart, progress, table, targets
-from tests import environments, testbed
+from tests.support import environments, testbed
 
 CPUS = sorted(os.sched_getaffinity(0))
 SETTINGS = {"whole machine": (1, None), "one usable CPU": (1, {CPUS[0]}), "two workers": (2, None)}

@@ -12,8 +12,8 @@ from statistics import median, quantiles
 
 from benchmarks.interleave import paired
 from benchmarks.report import progress, table, targets
-from tests import applications, models, testbed
-from tests.support import COMMAND
+from tests.support import applications, models, testbed
+from tests.support.commands import COMMAND
 
 RUN, LEARN = [*COMMAND, "run", "--"], [*COMMAND, "learn", "--"]
 POLICY = "{version: 1, rules: [{id: cpu, prefer: [cpu]}]}"
@@ -21,7 +21,7 @@ ROUNDS = 5
 SESSION = """
 import sys, time
 import onnxruntime as ort
-from tests import testbed
+from tests.support import testbed
 session, feed = ort.InferenceSession(testbed.fetch(sys.argv[1])), testbed.feeds(sys.argv[1])
 for _ in range(20):
     session.run(None, feed)
@@ -40,7 +40,7 @@ for line in sys.stdin:
 SETTLED = """
 import json, time
 import onnxruntime, policy_engine
-from tests import testbed
+from tests.support import testbed
 model, feed = testbed.fetch("vad"), testbed.feeds("vad")
 sessions, times = (onnxruntime.InferenceSession(model), policy_engine.InferenceSession(model)), ([], [])
 assert sessions[1].decision

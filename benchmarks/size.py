@@ -6,7 +6,7 @@ from statistics import median
 from benchmarks.commands import in_turn
 from benchmarks.interleave import paired
 from benchmarks.report import table, targets
-from tests import models
+from tests.support import models
 
 START = """
 import sys, tempfile, numpy as np, onnxruntime

@@ -15,11 +15,11 @@ import numpy as np
 import onnxruntime
 
 from benchmarks.report import progress, table
-from tests import models
-from tests.faults import foreign
-from tests.faults.service import feeds
-from tests.processes import TAG, eventually, parent_and_state, tagged
-from tests.support import cli
+from tests.integration.faults import foreign
+from tests.integration.faults.service import feeds
+from tests.support import models
+from tests.support.commands import cli
+from tests.support.processes import TAG, eventually, parent_and_state, tagged
 
 STARTS, BUDGET = 1000, 20
 LAYERS = 8  # of 4 MiB each: enough for a compiled model to be kept
@@ -109,7 +109,7 @@ class Soak:
 
     def start(self, model, blow=None, delay=0):
         """What became of one start."""
-        command = [sys.executable, "-m", "tests.faults.service", model, self.policy]
+        command = [sys.executable, "-m", "tests.integration.faults.service", model, self.policy]
         first, struck = len(self.deployed.history()) - 1, []
         with subprocess.Popen(
             command, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.interleave import paired
 from benchmarks.report import progress, table, targets
-from tests import environments, testbed
+from tests.support import environments, testbed
 
 REPEATS = 5
 # Without the engine, for the memory of plain ORT with the same provider.

@@ -7,7 +7,7 @@ from statistics import median
 from benchmarks.commands import ORT_POLICY, in_turn
 from benchmarks.interleave import paired
 from benchmarks.report import targets
-from tests.environments import conda_package
+from tests.support.environments import conda_package
 
 
 def write_rules(path, count, tolerance="5%"):

@@ -5,7 +5,7 @@ from pydoc_data.topics import topics
 
 import numpy as np
 
-from tests import testbed
+from tests.support import testbed
 
 # What RapidOCR sends for a page: the whole image, then batches of six lines.
 RAPIDOCR_SHAPES = {"ocr_det": (1, 3, 736, 992), "ocr_rec": (6, 3, 48, 320), "ocr_cls": (6, 3, 48, 192)}

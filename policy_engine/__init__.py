@@ -13,10 +13,10 @@ from policy_engine.errors import (
 from policy_engine.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from policy_engine.decision import Decision
-    from policy_engine.engine import Engine, create_session
+    from policy_engine.api import Engine, create_session
     from policy_engine.live.session import InferenceSession
-    from policy_engine.trial import Trial
+    from policy_engine.types.decision import Decision
+    from policy_engine.types.trial import Trial
 
 __all__ = [
     "Decision",
@@ -35,11 +35,11 @@ __all__ = [
 
 # Loaded on first use: trial processes and the commands that read no model have no need of the engine.
 _HOMES = {
-    "Decision": "decision",
-    "Engine": "engine",
+    "Decision": "types.decision",
+    "Engine": "api",
     "InferenceSession": "live.session",
-    "Trial": "trial",
-    "create_session": "engine",
+    "Trial": "types.trial",
+    "create_session": "api",
 }
 
 

@@ -1,14 +1,18 @@
 """The public names for plugin authors."""
 
-from policy_engine.extension.checks import DeviceCheck, Finding, PolicyCheck, Subject
-from policy_engine.extension.exporting import Export, Exporter
-from policy_engine.extension.hookspecs import hookimpl
-from policy_engine.extension.probe import Host, ModelInfo, ModelProbe, Probe
-from policy_engine.extension.registry import declared_providers
-from policy_engine.extension.traffic import Traffic
 from policy_engine.facts.cgroups import cpu_quota, memory_limit
 from policy_engine.model.inspection import parse as parse_model
-from policy_engine.policy.declarations import (
+from policy_engine.policy.types import Condition, FactTest, Rule
+from policy_engine.policy.values import version_tuple
+from policy_engine.registry.checks import DeviceCheck, Finding, PolicyCheck, Subject
+from policy_engine.registry.exporters import Export, Exporter
+from policy_engine.registry.hookspecs import hookimpl
+from policy_engine.registry.plugins import declared_providers
+from policy_engine.registry.probe import Host, ModelProbe, Probe
+from policy_engine.registry.traffic import Traffic
+from policy_engine.runtime.options import spell_options
+from policy_engine.runtime.ort import built_in_providers, import_ort
+from policy_engine.types.declarations import (
     Blocker,
     Context,
     Estimate,
@@ -22,11 +26,8 @@ from policy_engine.policy.declarations import (
     Transform,
     Wheel,
 )
-from policy_engine.policy.plan import Candidate
-from policy_engine.policy.types import Condition, FactTest, Rule
-from policy_engine.policy.values import version_tuple
-from policy_engine.runtime.options import spell_options
-from policy_engine.runtime.ort import built_in_providers, import_ort
+from policy_engine.types.model_info import ModelInfo
+from policy_engine.types.plan import Candidate
 
 __all__ = [
     "Blocker",

@@ -11,16 +11,25 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from policy_engine.errors import PolicyEngineWarning
-from policy_engine.extension.installed import EntryPoint, all_entry_points
-from policy_engine.extension.probe import Host, ModelInfo
-from policy_engine.extension.registry import Registry, load_registry
-from policy_engine.extension.validation import transform_fault
 from policy_engine.facts.dump import DumpHost
 from policy_engine.facts.gather import gather_facts
 from policy_engine.model.inspection import inspect_model
-from policy_engine.model.transforming import MODEL_FILE, load_whole, save_whole
+from policy_engine.model.onnx_files import MODEL_FILE, load_whole, save_whole
 from policy_engine.model.workload import read_workload
-from policy_engine.policy.declarations import (
+from policy_engine.policy.parser.conditions import read_match
+from policy_engine.policy.parser.nodes import from_python, start_of
+from policy_engine.policy.parser.reader import Reader
+from policy_engine.policy.parser.session_settings import CONFIG_KEYS, read_overrides
+from policy_engine.registry.installed import EntryPoint, all_entry_points
+from policy_engine.registry.plugins import Registry, load_registry
+from policy_engine.registry.probe import Host
+from policy_engine.registry.validation import transform_fault
+from policy_engine.review.lint.values import is_possible
+from policy_engine.runtime import compiled
+from policy_engine.runtime.options import Launch, Unavailable
+from policy_engine.runtime.session import open_session
+from policy_engine.tuning.accuracy import build_reference, compare
+from policy_engine.types.declarations import (
     CPU,
     Context,
     Fact,
@@ -30,16 +39,8 @@ from policy_engine.policy.declarations import (
     Transform,
     Vocabulary,
 )
-from policy_engine.policy.plan import Accuracy, Candidate
-from policy_engine.policy.reading.conditions import read_match
-from policy_engine.policy.reading.nodes import from_python, start_of
-from policy_engine.policy.reading.reader import Reader
-from policy_engine.policy.reading.session_settings import CONFIG_KEYS, read_overrides
-from policy_engine.review.lint.values import is_possible
-from policy_engine.runtime import compiled
-from policy_engine.runtime.options import Launch, Unavailable
-from policy_engine.runtime.session import open_session
-from policy_engine.trials.accuracy import build_reference, compare
+from policy_engine.types.model_info import ModelInfo
+from policy_engine.types.plan import Accuracy, Candidate
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -8,8 +8,8 @@ import yaml
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-from tests import models, standin
-from tests.skips import pytest_make_collect_report, pytest_runtest_makereport  # noqa: F401
+from tests.support import models, standin
+from tests.support.skips import pytest_make_collect_report, pytest_runtest_makereport  # noqa: F401
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +26,7 @@ def cache_dir(tmp_path, monkeypatch):
 def calm_machine(request, monkeypatch):
     """What else runs here must not change a result, unless the test is about that."""
     if "busy_machine" not in request.fixturenames:
-        monkeypatch.setattr("policy_engine.trials.figures._DISTURBED", 2)
+        monkeypatch.setattr("policy_engine.tuning.stats._DISTURBED", 2)
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from policy_engine.extension.installed import all_entry_points
-from policy_engine.extension.registry import Registry
 from policy_engine.plugin import Fact, Option, Provider
+from policy_engine.registry.installed import all_entry_points
+from policy_engine.registry.plugins import Registry
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from policy_engine.policy.plan import Measure, Plan
-from policy_engine.policy.reading.candidates import CANDIDATE
-from policy_engine.policy.reading.conditions import OPERATORS
-from policy_engine.policy.reading.file import DENY, FILE, FORMAT_VERSION, RULE
-from policy_engine.policy.reading.scalars import INT32_MAX, Field
-from policy_engine.policy.reading.session_settings import ATTRIBUTES, CONFIG_KEYS, ORT_SPELLINGS
-from policy_engine.policy.reading.terms import ACCURACY, MEASURE, REQUIRE, TERMS
+from policy_engine.policy.parser.candidates import CANDIDATE
+from policy_engine.policy.parser.conditions import OPERATORS
+from policy_engine.policy.parser.file import DENY, FILE, FORMAT_VERSION, RULE
+from policy_engine.policy.parser.scalars import INT32_MAX, Field
+from policy_engine.policy.parser.session_settings import ATTRIBUTES, CONFIG_KEYS, ORT_SPELLINGS
+from policy_engine.policy.parser.terms import ACCURACY, MEASURE, REQUIRE, TERMS
+from policy_engine.types.plan import Measure, Plan
 
 PATH = Path(__file__).parent.parent / "schemas" / "policy.schema.json"
 Schema = dict[str, Any]

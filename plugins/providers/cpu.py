@@ -2,7 +2,7 @@
 
 from policy_engine.plugin import Context, Provider, Settings, hookimpl, version_tuple
 
-from .tuning import fewer_threads, has_convolutions, has_operator
+from .variants import fewer_threads, has_convolutions, has_operator
 
 
 def _variants(context: Context) -> list[list[Settings]]:

@@ -22,7 +22,7 @@ from policy_engine.plugin import (
 from ..probes.gpu.nvidia import free_memory
 from ..probes.gpu.nvidia_libraries import cuda_libraries, torch_cuda
 from ..wheels import nvidia_versions
-from .tuning import has_convolutions
+from .variants import has_convolutions
 
 ARENA_STRATEGY = Option("text", "", ("kNextPowerOfTwo", "kSameAsRequested"))
 OPTIONS = {

@@ -11,7 +11,7 @@ from typing import Any
 from policy_engine.plugin import Context, Option, Provider, Scalar, Settings, Wheel, hookimpl
 
 from ..wheels import version_of
-from .tuning import fewer_threads
+from .variants import fewer_threads
 
 OPTIONS = {
     "device_type": Option(

@@ -5,7 +5,7 @@ from typing import Any
 
 from policy_engine.plugin import Context, Option, Provider, Scalar, Settings, Wheel, hookimpl
 
-from .tuning import has_convolutions
+from .variants import has_convolutions
 
 _WHEEL_ONLY = {
     **dict.fromkeys(("enableInt64", "enableRobustness"), Option("bool", "wheel only")),

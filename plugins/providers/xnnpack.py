@@ -3,7 +3,7 @@
 from policy_engine.plugin import Context, Option, Provider, Settings, hookimpl
 
 from ..mobile.coverage import estimator
-from .tuning import fewer_threads
+from .variants import fewer_threads
 
 
 def _defaults(context: Context) -> Settings:

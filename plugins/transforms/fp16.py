@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from policy_engine.plugin import Transform, hookimpl
 
-from .converting import convert
+from .conversion import convert
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from policy_engine.plugin import Transform, hookimpl
 
-from .converting import QUANTIZING, convert, count
+from .conversion import QUANTIZING, convert, count
 
 if TYPE_CHECKING:
     from onnx import ModelProto

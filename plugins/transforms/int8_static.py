@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from policy_engine.plugin import Transform, hookimpl
 
-from .converting import QUANTIZING, convert, count, defaults_of
+from .conversion import QUANTIZING, convert, count, defaults_of
 
 if TYPE_CHECKING:
     from onnx import ModelProto

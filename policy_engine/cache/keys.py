@@ -5,8 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from policy_engine.cache.digests import digest
-from policy_engine.policy.declarations import Fact, Facts, Settings
-from policy_engine.policy.plan import Plan
+from policy_engine.types.declarations import Fact, Facts, Settings
+from policy_engine.types.plan import Plan
 
 Key = Mapping[str, Any]
 WORKLOAD = ("input shapes", "expected outputs", "weights")

@@ -14,7 +14,7 @@ from policy_engine.cache.artifacts import Artifact
 from policy_engine.cache.digests import digest
 from policy_engine.cache.keys import Key, differences
 from policy_engine.cache.store import SUBFOLDER, Store, Stored
-from policy_engine.trial import Trial, read_trials, winner_of
+from policy_engine.types.trial import Trial, read_trials, winner_of
 
 FOLDER = "decisions"
 _LONGEST_CHANGE = 300  # characters; the shapes of many samples would fill a screen

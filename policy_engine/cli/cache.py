@@ -5,12 +5,12 @@ import time
 
 import click
 
-from policy_engine.cache import upkeep
+from policy_engine.cache import cleanup
 from policy_engine.cache.store import Store
 from policy_engine.cli.display import Screen, new_table, plain
 from policy_engine.cli.messages import print_json
 from policy_engine.cli.options import cache_dir_option, json_option, parse_size
-from policy_engine.config import read_config
+from policy_engine.resolver.options import read_config
 from policy_engine.wording import format_size, name_choice
 
 
@@ -24,7 +24,7 @@ def cache() -> None:
 @json_option
 def list_entries(cache_dirs: list[str] | None, as_json: bool) -> None:
     """Show the cached decisions."""
-    entries = upkeep.list_entries(_store(cache_dirs))
+    entries = cleanup.list_entries(_store(cache_dirs))
     if as_json:
         print_json([entry._asdict() | {"folder": os.fspath(entry.folder)} for entry in entries])
     elif not entries:
@@ -50,14 +50,14 @@ def list_entries(cache_dirs: list[str] | None, as_json: bool) -> None:
 )
 def prune(cache_dirs: list[str] | None, max_size: int | None) -> None:
     """Remove leftover files, and shrink the cache to its limit."""
-    _report(upkeep.prune(_store(cache_dirs), read_config().cache_size if max_size is None else max_size))
+    _report(cleanup.prune(_store(cache_dirs), read_config().cache_size if max_size is None else max_size))
 
 
 @cache.command()
 @cache_dir_option
 def clear(cache_dirs: list[str] | None) -> None:
     """Remove every decision and cached model."""
-    _report(upkeep.clear(_store(cache_dirs)))
+    _report(cleanup.clear(_store(cache_dirs)))
 
 
 def _store(cache_dirs: list[str] | None) -> Store:
@@ -68,6 +68,6 @@ def _date(epoch_seconds: float) -> str:
     return time.strftime("%Y-%m-%d", time.localtime(epoch_seconds))
 
 
-def _report(freed: upkeep.Freed) -> None:
+def _report(freed: cleanup.Freed) -> None:
     noun = "entry" if freed.entries == 1 else "entries"
     click.echo(f"Removed {freed.entries} {noun} and freed {format_size(freed.size)}.")

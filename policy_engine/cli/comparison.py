@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from policy_engine.cli.display import Screen, plain
-from policy_engine.trial import Trial
+from policy_engine.types.trial import Trial
 from policy_engine.wording import PROVISIONAL, SOURCES, detail_lines, format_duration
 
 if TYPE_CHECKING:
-    from policy_engine.decision import Decision
+    from policy_engine.types.decision import Decision
 
 NAME_WIDTH, STATUS_WIDTH, LATENCY_WIDTH, BAR_WIDTH = 24, len("not_preferred"), 9, 18
 LONGEST_BAR = 3.0  # times the baseline; one very slow candidate must not flatten the rest

@@ -13,13 +13,13 @@ from policy_engine.cli.main import INCONCLUSIVE, PROBLEM_FOUND
 from policy_engine.cli.messages import print_json, print_warning, printable
 from policy_engine.cli.options import json_option
 from policy_engine.errors import FleetError, PolicyError
-from policy_engine.extension.registry import load_registry
-from policy_engine.policy.declarations import Vocabulary
-from policy_engine.policy.reading.loading import load_policy
+from policy_engine.policy.parser.loader import load_policy
 from policy_engine.policy.sources import locate
 from policy_engine.policy.types import Policy
-from policy_engine.review.diff import diffing
+from policy_engine.registry.plugins import load_registry
+from policy_engine.review.diff import comparison
 from policy_engine.review.diff.population import count_hosts
+from policy_engine.types.declarations import Vocabulary
 from policy_engine.wording import plural
 
 
@@ -54,7 +54,7 @@ def diff(
     vocabulary = load_registry().vocabulary
     released = _released((old, new), store, trust, timeout, vocabulary)
     before, after = (released.get(name) or load_policy(locate(name), vocabulary) for name in (old, new))
-    changes, undecided = diffing.diff(before, after, vocabulary)
+    changes, undecided = comparison.diff(before, after, vocabulary)
     hosts = None if fleet is None else read_hosts(fleet, timeout, vocabulary)
     census = None if hosts is None else count_hosts(before, after, vocabulary, hosts, changes)
     ordered = sorted(changes.values(), key=lambda change: -(change.hosts or 0))
@@ -99,7 +99,7 @@ def _released(
         raise PolicyError(error.message, error.help) from None
 
 
-def _show(change: diffing.Change) -> None:
+def _show(change: comparison.Change) -> None:
     entry = change.to_dict()
     counts = f": {plural(change.hosts or 0, 'host')}, of which {change.measure_again} would measure again"
     click.echo(click.style(printable(entry["message"]), bold=True) + counts * (change.hosts is not None))

@@ -11,14 +11,14 @@ from policy_engine.cli.display import Screen, new_table, plain, progress_on_stde
 from policy_engine.cli.facts import pick_host
 from policy_engine.cli.main import PROBLEM_FOUND
 from policy_engine.cli.messages import print_finding, print_json, printable, write_text
-from policy_engine.config import read_config
 from policy_engine.doctor.examine import examine
 from policy_engine.doctor.logcat import read_log
 from policy_engine.doctor.report import Report
-from policy_engine.extension.registry import Registry, load_registry
-from policy_engine.policy.reading.loading import load_policy
+from policy_engine.policy.parser.loader import load_policy
 from policy_engine.policy.sources import locate
 from policy_engine.policy.values import facts_to_json
+from policy_engine.registry.plugins import Registry, load_registry
+from policy_engine.resolver.options import read_config
 
 STYLES = {"usable": "bold green", "possible": "green", "unusable": "red", "denied": "yellow"}
 

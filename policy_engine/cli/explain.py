@@ -9,19 +9,20 @@ from policy_engine.cli.facts import facts_of_model, local_facts
 from policy_engine.cli.fleet.shared import timeout_option
 from policy_engine.cli.messages import print_finding, print_json, print_warning
 from policy_engine.cli.options import json_option, label_option, name_option, policy_option, shape_option
-from policy_engine.config import read_config
 from policy_engine.errors import ModelError
-from policy_engine.extension.registry import load_registry
-from policy_engine.model.pinning import pinned_copy
-from policy_engine.policy import explaining
-from policy_engine.policy.declarations import FactValue
-from policy_engine.policy.estimating import estimates_for, estimates_to_json
-from policy_engine.policy.plan import Candidate, Plan
-from policy_engine.policy.reading.facts_file import load_facts
-from policy_engine.policy.reading.loading import load_policy
+from policy_engine.model.pin import pinned_copy
+from policy_engine.policy.estimates import estimates_for, estimates_to_json
+from policy_engine.policy.explanation import Explanation
+from policy_engine.policy.explanation import explain as explain_policy
+from policy_engine.policy.parser.facts_file import load_facts
+from policy_engine.policy.parser.loader import load_policy
 from policy_engine.policy.sources import locate
+from policy_engine.registry.plugins import load_registry
+from policy_engine.resolver.options import read_config
 from policy_engine.review.lint.coverage import coverage_findings
 from policy_engine.review.lint.values import check_facts
+from policy_engine.types.declarations import FactValue
+from policy_engine.types.plan import Candidate, Plan
 from policy_engine.wording import describe_bound
 
 RULE_STYLES = {"matched": "bold green", "shadowed": "yellow", "not_matched": "dim"}
@@ -78,7 +79,7 @@ def explain(
         explain_fleet(loaded, registry.vocabulary, fleet, facts, timeout, as_json)
         return
 
-    explanation = explaining.explain(loaded, facts, registry.vocabulary)
+    explanation = explain_policy(loaded, facts, registry.vocabulary)
     try:
         estimates = [] if model is None else estimates_for(loaded, facts, model, registry.vocabulary)
     except ModelError as error:
@@ -93,7 +94,7 @@ def explain(
         print_finding(finding._replace(span=None))
 
 
-def _show(explanation: explaining.Explanation) -> None:
+def _show(explanation: Explanation) -> None:
     plan, about, screen = explanation.plan, explanation.descriptions, Screen()
     verdict = f"Rule {plan.rule} matches" if plan.rule else "No rule matches"
     screen.print(plain(f"{verdict} in {explanation.policy}", "bold"), end="\n\n", soft_wrap=True)

@@ -3,9 +3,9 @@
 from policy_engine.cli.display import Screen, new_table, plain
 from policy_engine.cli.hosts import read_hosts, warn_of_untold
 from policy_engine.cli.messages import print_json
-from policy_engine.policy.declarations import Facts, Vocabulary
 from policy_engine.policy.types import Policy
 from policy_engine.review.hosts import Host, Reach, count_rules
+from policy_engine.types.declarations import Facts, Vocabulary
 from policy_engine.wording import plural
 
 

@@ -11,19 +11,19 @@ import click
 from policy_engine.cli import options
 from policy_engine.cli.facts import facts_of_model, local_facts
 from policy_engine.cli.messages import print_warning, printable, write_text
-from policy_engine.config import read_config
 from policy_engine.errors import PolicyEngineError
-from policy_engine.extension.exporting import Export
-from policy_engine.extension.registry import load_registry
 from policy_engine.model.inspection import inspect_model
-from policy_engine.model.pinning import pinned_copy
-from policy_engine.policy.declarations import Estimate, Facts, Vocabulary
-from policy_engine.policy.estimating import Estimated, estimates_for
+from policy_engine.model.pin import pinned_copy
+from policy_engine.policy.estimates import Estimated, estimates_for
+from policy_engine.policy.parser.facts_file import load_facts
+from policy_engine.policy.parser.loader import load_policy
 from policy_engine.policy.problems import suggest
-from policy_engine.policy.reading.facts_file import load_facts
-from policy_engine.policy.reading.loading import load_policy
 from policy_engine.policy.sources import locate
 from policy_engine.policy.types import Policy
+from policy_engine.registry.exporters import Export
+from policy_engine.registry.plugins import load_registry
+from policy_engine.resolver.options import read_config
+from policy_engine.types.declarations import Estimate, Facts, Vocabulary
 
 
 @click.command()
@@ -130,7 +130,7 @@ def _prepare_model(
 ) -> None:
     """The policy's candidates judge each rewrite. Where none has an estimate, builtin:android's do."""
     from policy_engine.review.lint.coverage import headline, misses_limits
-    from policy_engine.trials.shipping import prepare
+    from policy_engine.tuning.phone_model import prepare
 
     android = load_policy(locate("builtin:android"), vocabulary)
 

@@ -7,18 +7,18 @@ import click
 
 from policy_engine.cli.messages import print_json, print_warning
 from policy_engine.cli.options import adb_option, device_option, dump_option, json_option
-from policy_engine.config import Config, read_config
 from policy_engine.errors import PolicyEngineError
-from policy_engine.extension.probe import Host
-from policy_engine.extension.registry import Registry, load_registry
 from policy_engine.facts.adb import AdbHost
 from policy_engine.facts.dump import DumpHost
 from policy_engine.facts.gather import gather_facts, model_facts
 from policy_engine.facts.hosts import LocalHost
 from policy_engine.model.inspection import inspect_model
-from policy_engine.policy.declarations import FactValue
 from policy_engine.policy.values import facts_to_json
+from policy_engine.registry.plugins import Registry, load_registry
+from policy_engine.registry.probe import Host
+from policy_engine.resolver.options import Config, read_config
 from policy_engine.runtime.ort import import_ort
+from policy_engine.types.declarations import FactValue
 from policy_engine.wording import format_size
 
 

@@ -8,12 +8,12 @@ from policy_engine.cli.fleet.shared import need_extra, read_reports
 from policy_engine.cli.messages import print_warning
 from policy_engine.errors import FleetError, PolicyError
 from policy_engine.fleet import reports
-from policy_engine.policy.declarations import Vocabulary
-from policy_engine.policy.reading.facts_file import load_facts
+from policy_engine.policy.parser.facts_file import load_facts
 from policy_engine.policy.sources import read_source
 from policy_engine.review.discovery import YAML, files_under
 from policy_engine.review.hosts import Host
 from policy_engine.review.lint.values import check_facts
+from policy_engine.types.declarations import Vocabulary
 from policy_engine.wording import plural
 
 MOST_WARNINGS = 5

@@ -16,15 +16,15 @@ import click
 
 from policy_engine.cli import options
 from policy_engine.cli.display import Screen, new_table, plain, progress_on_stderr
-from policy_engine.cli.launching import cannot_start, launcher, patched_environment
+from policy_engine.cli.launcher import cannot_start, launcher, patched_environment
 from policy_engine.cli.main import PROBLEM_FOUND
 from policy_engine.cli.messages import print_json, print_warning, printable
-from policy_engine.config import LEARNING
-from policy_engine.trial import is_rewritten, winner_of
+from policy_engine.resolver.options import LEARNING
+from policy_engine.types.trial import is_rewritten, winner_of
 from policy_engine.wording import PROVISIONAL, format_duration, name_choice
 
 if TYPE_CHECKING:
-    from policy_engine.live.learning import Lesson
+    from policy_engine.live.learn import Lesson
 
 FORMAT = 1
 _ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, name)]
@@ -53,14 +53,14 @@ def learn(
 
     Example: ort-policy learn -- python app.py sample.png
     """
-    from policy_engine.engine import Engine
-    from policy_engine.live import journal, learning
+    from policy_engine.api import Engine
+    from policy_engine.live import capture, learn
 
     environment = patched_environment(**given) | {"ORT_POLICY_CACHED_ONLY": "0"}
     # What is wrong with the policy, the cache or ORT should show before the command has run.
     if not Engine(given["policy"], cache_dir=given["cache_dirs"])._store.writable_root():
         raise click.UsageError("no cache folder can be written to; name one with --cache-dir")
-    journal.software()
+    capture.software()
     if save_inputs:
         save_inputs.mkdir(parents=True, exist_ok=True)
     with (
@@ -70,12 +70,12 @@ def learn(
         status, was_stopped = _run(command, environment | {LEARNING: folder}, as_json)
         if has_failed := status != 0 and not was_stopped:
             print_warning(f"the command ended with status {status}, so it may not have sent all its inputs")
-        lessons = learning.gather(journal.journals(folder))
+        lessons = learn.gather(capture.journals(folder))
         with progress_on_stderr() as progress:
             for count, lesson in enumerate(lessons, 1):
                 label = f"[{count}/{len(lessons)}] {lesson.opened.name}"
-                learning.learn(lesson, _prefixed(label, progress), save_inputs, refresh)
-            learning.learn_together(lessons, progress)
+                learn.learn(lesson, _prefixed(label, progress), save_inputs, refresh)
+            learn.learn_together(lessons, progress)
         for lesson in lessons:
             if lesson.tune_command:
                 lesson.tune_command += [

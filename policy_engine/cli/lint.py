@@ -10,12 +10,12 @@ from policy_engine.cli.facts import facts_of_model
 from policy_engine.cli.main import PROBLEM_FOUND
 from policy_engine.cli.messages import print_finding, print_json
 from policy_engine.cli.options import shape_option
-from policy_engine.extension.checks import SEVERITIES, Finding
-from policy_engine.extension.registry import load_registry
-from policy_engine.model.pinning import pinned_copy
-from policy_engine.policy.reading.facts_file import load_facts
+from policy_engine.model.pin import pinned_copy
+from policy_engine.policy.parser.facts_file import load_facts
+from policy_engine.registry.checks import SEVERITIES, Finding
+from policy_engine.registry.plugins import load_registry
 from policy_engine.review.discovery import find_policies
-from policy_engine.review.lint import formats, linting
+from policy_engine.review.lint import formats, linter
 from policy_engine.wording import plural
 
 
@@ -59,7 +59,7 @@ def lint(
     model = context.with_resource(pinned_copy(model, shapes))
     about_model = facts_of_model(registry, model)
     facts = None if facts is None else facts | about_model
-    findings = with_short_paths(linting.lint(roots, registry, facts, model))
+    findings = with_short_paths(linter.lint(roots, registry, facts, model))
     if style == "text":
         _show(findings, len(roots))
     elif style == "github":

@@ -11,7 +11,7 @@ import click
 from policy_engine.errors import PolicyEngineError, Span
 
 if TYPE_CHECKING:
-    from policy_engine.extension.checks import Finding
+    from policy_engine.registry.checks import Finding
 
 SOURCE_WIDTH = 70  # a longer line is shown around its span
 

@@ -51,8 +51,8 @@ def parse_shapes(
 
 
 def parse_size(_: click.Context, __: click.Parameter, written: str | None) -> int | None:
+    from policy_engine.policy.parser import scalars
     from policy_engine.policy.problems import Invalid
-    from policy_engine.policy.reading import scalars
 
     try:
         return None if written is None else scalars.size(written.strip())

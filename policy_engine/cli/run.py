@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from policy_engine.cli.launching import cannot_start, launcher, patched_environment
+from policy_engine.cli.launcher import cannot_start, launcher, patched_environment
 
 
 @launcher

@@ -10,12 +10,12 @@ from policy_engine.cli.lint import with_short_paths
 from policy_engine.cli.main import PROBLEM_FOUND
 from policy_engine.cli.messages import print_error, print_finding, printable, write_text
 from policy_engine.errors import PolicyError
-from policy_engine.extension.registry import load_registry
+from policy_engine.policy.parser import scalars
 from policy_engine.policy.problems import Invalid, Mistakes
-from policy_engine.policy.reading import scalars
 from policy_engine.policy.sources import locate
-from policy_engine.review.cases.judging import Result, run_suite, to_junit, unreached
-from policy_engine.review.cases.reading import find_suites, load_suite
+from policy_engine.registry.plugins import load_registry
+from policy_engine.review.cases.reader import find_suites, load_suite
+from policy_engine.review.cases.verdicts import Result, run_suite, to_junit, unreached
 from policy_engine.review.discovery import policies_under
 from policy_engine.review.lint.formats import shown_path
 from policy_engine.wording import plural

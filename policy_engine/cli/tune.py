@@ -82,8 +82,8 @@ def tune(
 
     Example: ort-policy tune model.onnx --inputs samples/
     """
-    from policy_engine.deciding.request import Request
-    from policy_engine.engine import Engine
+    from policy_engine.api import Engine
+    from policy_engine.resolver.request import Request
 
     if refresh and cached_only:
         raise click.UsageError("give --refresh or --cached-only, not both")

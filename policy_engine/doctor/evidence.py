@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from policy_engine.engine import Engine
+from policy_engine.api import Engine
 from policy_engine.errors import PolicyEngineError
-from policy_engine.extension.registry import Registry
+from policy_engine.registry.plugins import Registry
 from policy_engine.version import VERSION
 
 FORMAT = 1

@@ -6,19 +6,19 @@ import time
 from collections.abc import Callable
 
 from policy_engine.doctor.report import Report, Standing
-from policy_engine.extension.checks import DeviceCheck, Finding
-from policy_engine.extension.installed import distributions
-from policy_engine.extension.probe import Host
-from policy_engine.extension.registry import Registry
 from policy_engine.facts.gather import gather_facts
-from policy_engine.policy.declarations import CPU, Facts, Provider, Settings
-from policy_engine.policy.plan import Candidate, Measure
-from policy_engine.policy.planning import INSTALLED, forced_plan
+from policy_engine.policy.planner import INSTALLED, forced_plan
 from policy_engine.policy.types import Policy
 from policy_engine.policy.values import version_tuple
+from policy_engine.registry.checks import DeviceCheck, Finding
+from policy_engine.registry.installed import distributions
+from policy_engine.registry.plugins import Registry
+from policy_engine.registry.probe import Host
 from policy_engine.runtime.ort import INSTALL
 from policy_engine.runtime.settings import Environment
-from policy_engine.trials.child import Child, TrialFault
+from policy_engine.tuning.worker import Child, TrialFault
+from policy_engine.types.declarations import CPU, Facts, Provider, Settings
+from policy_engine.types.plan import Candidate, Measure
 
 TIME_LIMIT = 60.0
 _SMALL_MODEL = """

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from policy_engine.errors import PolicyEngineError
-from policy_engine.extension.checks import Finding
-from policy_engine.policy.plan import Require
+from policy_engine.registry.checks import Finding
+from policy_engine.types.plan import Require
 from policy_engine.wording import plural
 
 _SUMMARY = re.compile(

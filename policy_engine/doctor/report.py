@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from policy_engine.extension.checks import Finding
-from policy_engine.policy.declarations import Facts
+from policy_engine.registry.checks import Finding
+from policy_engine.types.declarations import Facts
 
 
 class Standing(NamedTuple):

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
-from policy_engine.extension.probe import Host
+from policy_engine.registry.probe import Host
 
 V1_UNLIMITED = 1 << 62  # v1 spells "no limit" as a number near 2**63
 

@@ -6,11 +6,12 @@ from functools import partial
 from typing import NamedTuple
 
 from policy_engine.errors import PolicyEngineError, PolicyEngineWarning
-from policy_engine.extension.guard import run_all_guarded
-from policy_engine.extension.probe import Host, ModelInfo, ModelProbe, Probe
-from policy_engine.extension.registry import Registry
-from policy_engine.policy.declarations import FactValue
 from policy_engine.policy.values import coerce_fact
+from policy_engine.registry.guard import run_all_guarded
+from policy_engine.registry.plugins import Registry
+from policy_engine.registry.probe import Host, ModelProbe, Probe
+from policy_engine.types.declarations import FactValue
+from policy_engine.types.model_info import ModelInfo
 
 PROBE_TIME_LIMIT = 5.0
 REMOTE_TIME_LIMIT = 60.0  # over adb, every file is a round trip

@@ -6,16 +6,16 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import PurePath
 
 from policy_engine.errors import FleetError, PolicyError
-from policy_engine.policy.declarations import Facts, Vocabulary
-from policy_engine.policy.matching import matches
+from policy_engine.policy.matcher import matches
+from policy_engine.policy.parser.conditions import read_match
+from policy_engine.policy.parser.loader import load_policy
+from policy_engine.policy.parser.nodes import parse, start_of
+from policy_engine.policy.parser.reader import Reader
+from policy_engine.policy.parser.session_settings import CONFIG_KEYS
 from policy_engine.policy.problems import Invalid
-from policy_engine.policy.reading.conditions import read_match
-from policy_engine.policy.reading.loading import load_policy
-from policy_engine.policy.reading.nodes import parse, start_of
-from policy_engine.policy.reading.reader import Reader
-from policy_engine.policy.reading.session_settings import CONFIG_KEYS
 from policy_engine.policy.sources import BUILTIN, RELEASE_FILE, ROOT_FILE, read_source
 from policy_engine.policy.types import Condition, Policy
+from policy_engine.types.declarations import Facts, Vocabulary
 
 _NAMES_A_FILE = r"(?i)[/\\]|_(dir|path|file|lib)\w*\""
 

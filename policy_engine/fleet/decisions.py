@@ -10,10 +10,10 @@ from policy_engine.cache.digests import digest
 from policy_engine.cache.records import Rank, Record, Records
 from policy_engine.cache.store import Store
 from policy_engine.errors import FleetError
-from policy_engine.policy.declarations import Vocabulary
-from policy_engine.policy.planning import preferred, terms_of
+from policy_engine.policy.planner import preferred, terms_of
 from policy_engine.policy.types import Policy
-from policy_engine.trial import PASSING, Trial, winner_of
+from policy_engine.types.declarations import Vocabulary
+from policy_engine.types.trial import PASSING, Trial, winner_of
 from policy_engine.wording import plural
 
 NOTE = "This decision was measured on an identical host, and published with the release."

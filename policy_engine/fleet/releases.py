@@ -9,10 +9,10 @@ from securesystemslib.signer import Key
 from policy_engine.errors import FleetError
 from policy_engine.fleet import contents, trust
 from policy_engine.fleet.manifest import MAX_MANIFEST_BYTES, Manifest, Release
-from policy_engine.fleet.publishing import download, fetch_manifest
+from policy_engine.fleet.publisher import download, fetch_manifest
 from policy_engine.fleet.storage import Storage
-from policy_engine.policy.declarations import Vocabulary
 from policy_engine.policy.types import Policy
+from policy_engine.types.declarations import Vocabulary
 
 
 def published_policies(

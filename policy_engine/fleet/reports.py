@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from policy_engine.cache.tallies import Tally
+from policy_engine.cache.traffic_stats import Tally
 from policy_engine.fleet.manifest import sha256
-from policy_engine.policy.declarations import Fact, Facts, Vocabulary
 from policy_engine.policy.values import coerce_fact, facts_to_json
+from policy_engine.types.declarations import Fact, Facts, Vocabulary
 
 FORMAT = 1
 SUFFIX = ".report.json"

@@ -18,8 +18,8 @@ from obstore.store import HTTPStore, LocalStore, S3Store
 
 from policy_engine import log
 from policy_engine.errors import FleetError, PolicyEngineError
-from policy_engine.extension.guard import run_all_guarded
 from policy_engine.fleet.web import Site
+from policy_engine.registry.guard import run_all_guarded
 
 T = TypeVar("T")
 MANIFEST = "manifest.json"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from policy_engine.fleet.groups import Group, error_share
 from policy_engine.fleet.manifest import Manifest
 from policy_engine.fleet.reports import Report
-from policy_engine.policy.declarations import Facts
+from policy_engine.types.declarations import Facts
 
 _CLOCK_SKEW = 86400.0
 

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from policy_engine import log
+from policy_engine.api import Engine
 from policy_engine.cache.digests import digest
 from policy_engine.cache.keys import WORKLOAD
 from policy_engine.cache.records import Record, Records
-from policy_engine.deciding.finding import strongest_record
-from policy_engine.deciding.request import Request
-from policy_engine.engine import Engine
-from policy_engine.live.judging import is_enough
+from policy_engine.live.traffic import is_enough
+from policy_engine.resolver.finding import strongest_record
+from policy_engine.resolver.request import Request
 
 _SLACK = 60.0  # seconds, beyond the budget, for an idle process to start and to end
 
@@ -38,7 +38,7 @@ class Job:
     def __init__(
         self, seconds: float, background: bool, function: Callable[..., Any], *arguments: Any
     ) -> None:
-        from policy_engine.trials.child import Child
+        from policy_engine.tuning.worker import Child
 
         self._deadline = time.monotonic() + seconds + background * (seconds + _SLACK)
         self._child = Child()
@@ -63,8 +63,8 @@ def tune_here(
     engine: Engine, request: Request, sizes: Sequence[int], budget: float, stale: Record | None
 ) -> Tuned:
     """Measure a request, in the tuning process, unless another worker's measurement does as well."""
-    from policy_engine.cache.locking import locked
-    from policy_engine.deciding.tuning import make_published
+    from policy_engine.cache.locks import locked
+    from policy_engine.resolver.refresh import make_published
 
     problem = engine._pose(request)
     if not request.background:

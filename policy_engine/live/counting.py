@@ -3,11 +3,11 @@
 import time
 from collections.abc import Sequence
 
-from policy_engine.cache.tallies import Tally, sum_times
-from policy_engine.engine import Engine
-from policy_engine.extension.traffic import Traffic
-from policy_engine.live.judging import Run
-from policy_engine.live.samples import size_class
+from policy_engine.api import Engine
+from policy_engine.cache.traffic_stats import Tally, sum_times
+from policy_engine.live.sampler import size_class
+from policy_engine.live.traffic import Run
+from policy_engine.registry.traffic import Traffic
 
 _PAUSE = 2.0  # seconds between two writes
 _MOST_PENDING = 8  # releases, where the cache takes nothing

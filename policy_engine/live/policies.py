@@ -5,17 +5,17 @@ import weakref
 from typing import Any
 
 from policy_engine import log
+from policy_engine.api import Engine
 from policy_engine.cache.digests import stamp
-from policy_engine.engine import Engine
 from policy_engine.errors import PolicyEngineError
 from policy_engine.facts.gather import model_facts
-from policy_engine.live.asking import Asked
+from policy_engine.live.session_args import Asked
 from policy_engine.model.identity import identify
 from policy_engine.policy import sources
-from policy_engine.policy.declarations import Facts
-from policy_engine.policy.plan import Plan
 from policy_engine.runtime.options import CPU_ORT_NAME
-from policy_engine.trial import Status
+from policy_engine.types.declarations import Facts
+from policy_engine.types.plan import Plan
+from policy_engine.types.trial import Status
 
 # By engine: the version of its policy that was last seen, and the engine that was made for a newer one.
 _seen: "weakref.WeakKeyDictionary[Engine, tuple[object, Engine | None]]" = weakref.WeakKeyDictionary()

@@ -6,14 +6,14 @@ from functools import cache, wraps
 from typing import TYPE_CHECKING, Any
 
 from policy_engine import log
-from policy_engine.config import LEARNING
-from policy_engine.decision import Decision
-from policy_engine.engine import Engine
+from policy_engine.api import Engine
 from policy_engine.errors import PolicyEngineError
-from policy_engine.live.asking import Asked, watch_options
-from policy_engine.live.governor import Governor
-from policy_engine.live.supervisor import attending, supervise
+from policy_engine.live.controller import Governor
+from policy_engine.live.scheduler import attending, supervise
+from policy_engine.live.session_args import Asked, watch_options
+from policy_engine.resolver.options import LEARNING
 from policy_engine.runtime.ort import import_ort, session_class
+from policy_engine.types.decision import Decision
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession as _Plain
@@ -64,7 +64,7 @@ class InferenceSession(_Plain):  # type: ignore[misc]
         self._model_path = None if is_bytes else os.fspath(path_or_bytes)
         self._model_bytes = path_or_bytes if is_bytes else None
         if folder := os.environ.get(LEARNING):
-            from policy_engine.live.journal import start_journal
+            from policy_engine.live.capture import start_journal
 
             start_journal(self._ort_policy, folder)
         supervise(self._ort_policy)

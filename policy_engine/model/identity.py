@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from policy_engine.cache.digests import digest, digest_bytes, digest_file, stamp
 from policy_engine.cache.store import Store
 from policy_engine.errors import ModelError
-from policy_engine.extension.probe import ModelInfo, Tensor
-from policy_engine.model.watching import Watched, has_changed, read_unchanged
+from policy_engine.model.watched_files import Watched, has_changed, read_unchanged
+from policy_engine.types.model_info import ModelInfo, Tensor
 
 _TENSOR_FIELDS = ("inputs", "optional_inputs", "outputs")
 

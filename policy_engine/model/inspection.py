@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 from policy_engine.errors import ModelError
-from policy_engine.extension.probe import ModelInfo, Tensor
 from policy_engine.model.ort_format import is_ort_format, read_outline
 from policy_engine.model.weightless import without_weights
+from policy_engine.types.model_info import ModelInfo, Tensor
 
 PROTOBUF_LIMIT = 2**31
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}

@@ -9,7 +9,7 @@ import numpy as np
 
 from policy_engine.cache.records import Rank
 from policy_engine.errors import ModelError
-from policy_engine.extension.probe import ModelInfo, Tensor
+from policy_engine.types.model_info import ModelInfo, Tensor
 
 Feed = dict[str, Any]
 Shapes = dict[str, tuple[int, ...]]

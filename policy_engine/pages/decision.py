@@ -6,7 +6,7 @@ from typing import Any
 
 from policy_engine.pages import render
 from policy_engine.pages.latency import latency_chart
-from policy_engine.trial import PASSING
+from policy_engine.types.trial import PASSING
 from policy_engine.wording import (
     SOURCES,
     describe_bound,

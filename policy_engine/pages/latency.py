@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from policy_engine.trials.figures import quantile
+from policy_engine.tuning.stats import quantile
 from policy_engine.wording import format_duration
 
 _LEFT, _WIDTH, _ROW, _BAR, _TALLEST = 170, 720, 58, 8, 38

@@ -1,10 +1,10 @@
 """The device that a provider requires, as a condition."""
 
-from policy_engine.policy.declarations import Provider, Vocabulary
-from policy_engine.policy.reading.conditions import read_match
-from policy_engine.policy.reading.nodes import from_python, start_of
-from policy_engine.policy.reading.reader import Reader
+from policy_engine.policy.parser.conditions import read_match
+from policy_engine.policy.parser.nodes import from_python, start_of
+from policy_engine.policy.parser.reader import Reader
 from policy_engine.policy.types import AllOf, AnyOf, Condition, FactTest, Not
+from policy_engine.types.declarations import Provider, Vocabulary
 
 # Planning for a fleet asks again and again, and declarations cannot be hashed.
 _read: dict[str, tuple[Provider, Vocabulary, Condition]] = {}

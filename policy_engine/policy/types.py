@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from policy_engine.errors import Span
-from policy_engine.policy.declarations import Fact, Scalar
-from policy_engine.policy.plan import Candidate, Measure, Require
 from policy_engine.policy.sources import resolve_include
+from policy_engine.types.declarations import Fact, Scalar
+from policy_engine.types.plan import Candidate, Measure, Require
 
 AUTO = "auto"
 

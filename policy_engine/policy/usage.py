@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from policy_engine.policy.declarations import Vocabulary
-from policy_engine.policy.planning import INSTALLED
+from policy_engine.policy.planner import INSTALLED
 from policy_engine.policy.requirements import requirement
 from policy_engine.policy.types import Condition, FactTest, Policy
+from policy_engine.types.declarations import Vocabulary
 
 
 def tests_in(condition: Condition) -> Iterator[FactTest]:

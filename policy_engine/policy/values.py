@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any
 
-from policy_engine.policy.declarations import Fact, Facts, FactValue
+from policy_engine.types.declarations import Fact, Facts, FactValue
 
 _VERSION = re.compile(r"[0-9]{1,18}(?:\.[0-9]{1,18})*")
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from policy_engine.policy.declarations import Facts, Vocabulary
-from policy_engine.policy.matching import matches
+from policy_engine.policy.matcher import matches
 from policy_engine.policy.types import Policy
 from policy_engine.policy.usage import facts_used
+from policy_engine.types.declarations import Facts, Vocabulary
 
 KINDS_REMEMBERED = 20_000
 _NAME = "model.name"

@@ -9,11 +9,11 @@ from types import SimpleNamespace
 from typing import Any
 
 from policy_engine.errors import PolicyEngineError
-from policy_engine.model.transforming import MODEL_FILE, WEIGHTS_FILE
-from policy_engine.policy.declarations import Provider
-from policy_engine.policy.plan import Candidate
+from policy_engine.model.onnx_files import MODEL_FILE, WEIGHTS_FILE
 from policy_engine.runtime.options import Launch, Unavailable
 from policy_engine.runtime.session import open_session
+from policy_engine.types.declarations import Provider
+from policy_engine.types.plan import Candidate
 
 Signature = Mapping[str, Any]  # what a session tells about its model, by the method that tells it
 _ARGUMENTS = ("get_inputs", "get_outputs", "get_overridable_initializers")

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from policy_engine.errors import ModelError, PolicyEngineError
-from policy_engine.extension.installed import distributions
-from policy_engine.model.pinning import Pin
-from policy_engine.policy.declarations import CPU, Provider, Scalar
-from policy_engine.policy.plan import Candidate
+from policy_engine.model.pin import Pin
 from policy_engine.policy.values import version_tuple
+from policy_engine.registry.installed import distributions
 from policy_engine.runtime.ort import built_in_providers, import_ort
+from policy_engine.types.declarations import CPU, Provider, Scalar
+from policy_engine.types.plan import Candidate
 
 CPU_ORT_NAME = "CPUExecutionProvider"
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"

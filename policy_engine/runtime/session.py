@@ -7,8 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
 
-from policy_engine.model.pinning import rewrite_inputs
-from policy_engine.policy.declarations import Provider
+from policy_engine.model.pin import rewrite_inputs
 from policy_engine.runtime.options import (
     CPU_ORT_NAME,
     DATA_FOLDER,
@@ -18,6 +17,7 @@ from policy_engine.runtime.options import (
     session_options,
 )
 from policy_engine.runtime.ort import new_session, session_class
+from policy_engine.types.declarations import Provider
 
 _RUN_METHODS = ("run", "run_with_ort_values", "run_with_iobinding", "run_with_ortvaluevector")
 _starting = threading.Lock()

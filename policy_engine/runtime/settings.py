@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from policy_engine.extension.registry import load_registry
-from policy_engine.model.pinning import Pin
-from policy_engine.policy.declarations import CPU, Context, Facts, Provider, Scalar, Settings
-from policy_engine.policy.plan import Candidate, Measure
+from policy_engine.model.pin import Pin
+from policy_engine.registry.plugins import load_registry
 from policy_engine.runtime.options import Launch
+from policy_engine.types.declarations import CPU, Context, Facts, Provider, Scalar, Settings
+from policy_engine.types.plan import Candidate, Measure
 
 BASELINE = Candidate(CPU, CPU)
 _NO_SETTINGS = Settings()

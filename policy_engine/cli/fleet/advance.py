@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from policy_engine.cli.fleet import shared, surveying
+from policy_engine.cli.fleet import shared, survey_options
 from policy_engine.cli.fleet.judge import judge_canary, judging_options, show_judgement
 from policy_engine.cli.fleet.publish import audience_options, message_option, open_publisher, signing_options
 from policy_engine.cli.main import INCONCLUSIVE, PROBLEM_FOUND
 from policy_engine.cli.messages import print_json, print_warning, printable
-from policy_engine.fleet.advancing import Move, next_move
 from policy_engine.fleet.manifest import Canary
+from policy_engine.fleet.next_move import Move, next_move
 
 if TYPE_CHECKING:
-    from policy_engine.fleet.publishing import Publisher
+    from policy_engine.fleet.publisher import Publisher
 
 _STATUSES = {"withdraw": PROBLEM_FOUND, "wait": INCONCLUSIVE}
 
@@ -59,10 +59,10 @@ def advance(
     Exits with 0 if it moved on or had nothing to do, 1 if it withdrew the canary, and 3 if it is waiting.
     """
     signing = {name: options.pop(name) for name in ("store", "key", "trust", "expires")}
-    with surveying.never_a_verdict():
+    with survey_options.never_a_verdict():
         publisher = open_publisher(**signing, timeout=options["timeout"])
         manifest = publisher.current
-        surveying.warn_if_expired(manifest)
+        survey_options.warn_if_expired(manifest)
         if not (canary := manifest.canary):
             reason = f"{manifest.stable.name} is stable, and there is no canary"
             _tell(as_json, None, Move("none", reason), {"version": 1, "verdict": None, "classes": []})

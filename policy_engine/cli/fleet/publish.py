@@ -12,19 +12,19 @@ from policy_engine.cli.fleet import shared
 from policy_engine.cli.lint import with_short_paths
 from policy_engine.cli.messages import print_finding, print_warning, printable
 from policy_engine.errors import FleetError, PolicyError
-from policy_engine.extension.registry import Registry, load_registry
 from policy_engine.fleet import contents
 from policy_engine.fleet.decisions import add_decisions
 from policy_engine.fleet.manifest import MAX_MESSAGE, Manifest
-from policy_engine.policy.reading.loading import read_policy
+from policy_engine.policy.parser.loader import read_policy
 from policy_engine.policy.sources import locate, read_source
 from policy_engine.policy.usage import tests_in
-from policy_engine.review.cases.judging import run_suite
-from policy_engine.review.cases.reading import find_suites, load_suite
-from policy_engine.review.lint.linting import check_policy
+from policy_engine.registry.plugins import Registry, load_registry
+from policy_engine.review.cases.reader import find_suites, load_suite
+from policy_engine.review.cases.verdicts import run_suite
+from policy_engine.review.lint.linter import check_policy
 
 if TYPE_CHECKING:
-    from policy_engine.fleet.publishing import Publisher
+    from policy_engine.fleet.publisher import Publisher
 
 
 def _parse_matches(_: click.Context, __: click.Parameter, written: tuple[str, ...]) -> list[str]:
@@ -120,7 +120,7 @@ def open_publisher(
     create: bool = False,
 ) -> "Publisher":
     from policy_engine.fleet.keys import load_signer, load_trusted
-    from policy_engine.fleet.publishing import Publisher
+    from policy_engine.fleet.publisher import Publisher
     from policy_engine.fleet.storage import Storage
 
     signers, trusted = list(map(load_signer, dict.fromkeys(key))), load_trusted(trust)

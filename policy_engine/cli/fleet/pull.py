@@ -11,9 +11,9 @@ from policy_engine.cli import options
 from policy_engine.cli.facts import local_facts
 from policy_engine.cli.fleet import shared
 from policy_engine.cli.messages import printable
-from policy_engine.config import read_config
-from policy_engine.deciding.request import Request
-from policy_engine.extension.registry import load_registry
+from policy_engine.registry.plugins import load_registry
+from policy_engine.resolver.options import read_config
+from policy_engine.resolver.request import Request
 
 
 @click.command()
@@ -86,8 +86,8 @@ def pull(
     """
     from policy_engine.fleet.folder import Folder
     from policy_engine.fleet.keys import load_trusted
-    from policy_engine.fleet.pulling import Pull
-    from policy_engine.fleet.verifying import verify
+    from policy_engine.fleet.puller import Pull
+    from policy_engine.fleet.verification import verify
 
     if len(inputs) not in (0, len(models)):
         raise click.UsageError("give one --inputs for each --verify, or none")

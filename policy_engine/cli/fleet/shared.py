@@ -10,9 +10,9 @@ import click
 
 from policy_engine.errors import PolicyEngineError
 from policy_engine.fleet import reports
-from policy_engine.policy.declarations import Vocabulary
+from policy_engine.policy.parser import scalars
 from policy_engine.policy.problems import Invalid
-from policy_engine.policy.reading import scalars
+from policy_engine.types.declarations import Vocabulary
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 

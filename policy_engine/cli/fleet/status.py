@@ -8,7 +8,7 @@ import click
 from rich.table import Table
 
 from policy_engine.cli.display import Screen, new_table, plain
-from policy_engine.cli.fleet import shared, surveying
+from policy_engine.cli.fleet import shared, survey_options
 from policy_engine.cli.messages import print_json, write_text
 from policy_engine.cli.options import json_option
 from policy_engine.fleet.survey import Survey
@@ -20,9 +20,9 @@ _HISTORY_ON_THE_PAGE = 20
 @click.command()
 @shared.store_option(required=False)
 @shared.trust_option(required=False)
-@surveying.reports_option(required=False)
-@surveying.by_option
-@surveying.age_option
+@survey_options.reports_option(required=False)
+@survey_options.by_option
+@survey_options.age_option
 @click.option("--hosts", "list_all", is_flag=True, help="Also list each host, with its errors.")
 @shared.timeout_option
 @json_option
@@ -33,9 +33,9 @@ def status(
     """Show releases, latency and faults by hardware class."""
     if bool(store) != bool(trust) or not (store or reading["reports"]):
         raise click.UsageError("give --store with --trust, or --reports, or all three")
-    with surveying.never_a_verdict():
-        manifest = surveying.current_manifest(store, trust, reading["timeout"]) if store else None
-        survey = surveying.survey_reports(manifest, **reading)
+    with survey_options.never_a_verdict():
+        manifest = survey_options.current_manifest(store, trust, reading["timeout"]) if store else None
+        survey = survey_options.survey_reports(manifest, **reading)
         data = survey.to_dict()
         if html:
             _write_page(html, survey, data, _history(store, trust, reading["timeout"]) if store else [])

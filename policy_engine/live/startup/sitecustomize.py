@@ -48,7 +48,7 @@ class _Loader(object):
 def _patch(ort):
     # The engine itself may be what imports ORT, so only a module that never does can be imported here.
     try:
-        from policy_engine.live.asking import watch_options
+        from policy_engine.live.session_args import watch_options
 
         watch_options()
     except Exception as error:
@@ -61,8 +61,8 @@ def _patch(ort):
     @functools.lru_cache(None)
     def opener():
         try:
-            from policy_engine.engine import Engine
-            from policy_engine.live.patching import open_live
+            from policy_engine.api import Engine
+            from policy_engine.live.patch import open_live
 
             return functools.partial(open_live, Engine())
         except Exception as error:

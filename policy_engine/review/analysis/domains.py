@@ -5,11 +5,11 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
-from policy_engine.policy.declarations import Fact, FactValue
 from policy_engine.policy.types import FactTest
 from policy_engine.policy.values import version_tuple
 from policy_engine.review.analysis.cells import union
 from policy_engine.review.analysis.formulas import Formula, Point, Variable, all_of, literal, present
+from policy_engine.types.declarations import Fact, FactValue
 
 Choice = tuple[FactValue, Point]  # a real value, and the cells that it lies in
 

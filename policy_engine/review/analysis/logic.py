@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 
-from policy_engine.policy.declarations import CPU, Fact, Scalar, Vocabulary
-from policy_engine.policy.plan import Candidate
-from policy_engine.policy.planning import INSTALLED
-from policy_engine.policy.reading.nodes import start_of
+from policy_engine.policy.parser.nodes import start_of
+from policy_engine.policy.planner import INSTALLED
 from policy_engine.policy.requirements import requirement, with_benefit_of_doubt
 from policy_engine.policy.types import Condition, FactTest, Policy
 from policy_engine.review.analysis.formulas import ALWAYS, NEVER, Formula, all_of, any_of, negate
 from policy_engine.review.analysis.index import Index
 from policy_engine.review.analysis.space import Answer, Space
+from policy_engine.types.declarations import CPU, Fact, Scalar, Vocabulary
+from policy_engine.types.plan import Candidate
 
 
 def space_of(policies: Sequence[Policy], vocabulary: Vocabulary, more: Iterable[Condition] = ()) -> Space:

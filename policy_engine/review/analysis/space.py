@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from itertools import islice, product
 from typing import NamedTuple
 
-from policy_engine.policy.declarations import Facts
 from policy_engine.policy.types import AllOf, Condition, FactTest, Not
 from policy_engine.policy.usage import tests_in
 from policy_engine.review.analysis.domains import Domain, Members, Ordered
@@ -22,6 +21,7 @@ from policy_engine.review.analysis.formulas import (
 from policy_engine.review.analysis.index import Index
 from policy_engine.review.analysis.solver import Undecided, Work, solve
 from policy_engine.review.analysis.texts import Texts
+from policy_engine.types.declarations import Facts
 
 _MOST_GUESSES = 200
 

@@ -12,12 +12,12 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import count, islice, permutations
 
-from policy_engine.policy.declarations import Fact
 from policy_engine.policy.types import FactTest
 from policy_engine.review.analysis.cells import only, union
 from policy_engine.review.analysis.domains import Choice, operands
 from policy_engine.review.analysis.formulas import Formula, Point, Variable, all_of, any_of, literal, present
 from policy_engine.review.analysis.solver import Work
+from policy_engine.types.declarations import Fact
 
 WILDCARD = r"[*?]|\[!?\]?[^\]]*\]"
 _LAST_CHARACTER = "\U0010ffff"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from policy_engine.policy.plan import Accuracy, Candidate, Plan
+from policy_engine.types.plan import Accuracy, Candidate, Plan
 from policy_engine.wording import describe_bound
 
 _SECONDS = ("timeout", "budget", "max_latency", "max_p95", "max_startup")

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from policy_engine.policy.declarations import CPU, Facts, Vocabulary
-from policy_engine.policy.matching import matches
-from policy_engine.policy.plan import Plan
-from policy_engine.policy.planning import make_plan, plan_for, rule_for
+from policy_engine.policy.matcher import matches
+from policy_engine.policy.planner import make_plan, plan_for, rule_for
 from policy_engine.policy.types import Policy
 from policy_engine.policy.usage import facts_used
+from policy_engine.review.diff.comparison import Cause, Change, uses
 from policy_engine.review.diff.differences import measures_again, treatment
-from policy_engine.review.diff.diffing import Cause, Change, uses
 from policy_engine.review.hosts import KINDS_REMEMBERED, Host
+from policy_engine.types.declarations import CPU, Facts, Vocabulary
+from policy_engine.types.plan import Plan
 
 
 class Census(NamedTuple):

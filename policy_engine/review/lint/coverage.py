@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from policy_engine.extension.checks import Finding
-from policy_engine.policy.declarations import Vocabulary
-from policy_engine.policy.estimating import Estimated
+from policy_engine.policy.estimates import Estimated
+from policy_engine.policy.limits import coverage_fault
 from policy_engine.policy.types import AUTO
-from policy_engine.trial import Status, Trial
-from policy_engine.trials.choice import coverage_fault
+from policy_engine.registry.checks import Finding
+from policy_engine.types.declarations import Vocabulary
+from policy_engine.types.trial import Status, Trial
 from policy_engine.wording import plural
 
 _MOST_BLOCKERS = 3

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from policy_engine.extension.checks import Finding
-from policy_engine.policy.declarations import Vocabulary
-from policy_engine.policy.plan import Accuracy, Candidate
-from policy_engine.policy.planning import unknown_names
+from policy_engine.policy.planner import unknown_names
 from policy_engine.policy.types import Definition, Policy, Rule
+from policy_engine.registry.checks import Finding
 from policy_engine.review.lint.values import impossible_values
+from policy_engine.types.declarations import Vocabulary
+from policy_engine.types.plan import Accuracy, Candidate
 
 _IMPRECISE_CONFIG = ("mlas.enable_gemm_fastmath_arm64_bfloat16", "optimization.enable_gelu_approximation")
 

@@ -5,17 +5,17 @@ from contextlib import suppress
 from itertools import chain
 
 from policy_engine.errors import Span
-from policy_engine.extension.checks import Finding
-from policy_engine.policy.declarations import CPU, Facts, Vocabulary
-from policy_engine.policy.matching import matches
-from policy_engine.policy.plan import Candidate
-from policy_engine.policy.planning import make_plan, plan_for, preferred, unknown_names
-from policy_engine.policy.reading.nodes import start_of
+from policy_engine.policy.matcher import matches
+from policy_engine.policy.parser.nodes import start_of
+from policy_engine.policy.planner import make_plan, plan_for, preferred, unknown_names
 from policy_engine.policy.sources import KNOWN_ISSUES
 from policy_engine.policy.types import AllOf, AnyOf, Condition, FactTest, Not, Policy, Rule
+from policy_engine.registry.checks import Finding
 from policy_engine.review.analysis.formulas import NEVER, Formula, all_of, any_of, negate
 from policy_engine.review.analysis.logic import Logic, space_of
 from policy_engine.review.analysis.solver import Undecided
+from policy_engine.types.declarations import CPU, Facts, Vocabulary
+from policy_engine.types.plan import Candidate
 
 API_LEVEL = "android.api_level"
 _MOST_NAMED = 8

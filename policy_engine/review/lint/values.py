@@ -7,17 +7,17 @@ from functools import lru_cache
 from itertools import product
 
 from policy_engine.errors import Span
-from policy_engine.extension.checks import Finding
-from policy_engine.policy.declarations import Fact, Facts, Vocabulary
-from policy_engine.policy.planning import INSTALLED
+from policy_engine.policy.parser.nodes import Node, Table, start_of
+from policy_engine.policy.parser.reader import Reader
+from policy_engine.policy.planner import INSTALLED
 from policy_engine.policy.problems import quote, suggest
-from policy_engine.policy.reading.nodes import Node, Table, start_of
-from policy_engine.policy.reading.reader import Reader
 from policy_engine.policy.types import Policy
 from policy_engine.policy.usage import tests_in
 from policy_engine.policy.values import trim
+from policy_engine.registry.checks import Finding
 from policy_engine.review.analysis.domains import operands
 from policy_engine.review.analysis.texts import WILDCARD
+from policy_engine.types.declarations import Fact, Facts, Vocabulary
 
 _LONGEST_VALUE = 200  # of those that are looked into
 _SHORTEST_MISSPELT = 5  # shorter names lie a letter apart by chance: sme, sve, sse

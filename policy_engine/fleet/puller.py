@@ -1,0 +1,200 @@
+"""Brings one host to the release that the store has for it. Every step can be killed and run again."""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import NoReturn
+
+from securesystemslib.signer import Key
+
+from policy_engine import log
+from policy_engine.cache import release_log
+from policy_engine.cache.store import Store
+from policy_engine.errors import FleetError
+from policy_engine.fleet import contents, reports, trust
+from policy_engine.fleet.commands import run_command
+from policy_engine.fleet.folder import Folder, release_name
+from policy_engine.fleet.manifest import Manifest, Release
+from policy_engine.fleet.publisher import download, fetch_manifest
+from policy_engine.fleet.reporter import HostReporter
+from policy_engine.fleet.storage import Damaged, Storage
+from policy_engine.types.declarations import Facts, Vocabulary
+
+_MOST_SERVED = 20
+
+
+@dataclass(kw_only=True)
+class Pull:
+    """One run of `fleet pull`."""
+
+    store: str
+    keys: Sequence[Key]
+    folder: Folder
+    host_id: str
+    vocabulary: Vocabulary
+    probe: Callable[[], Facts]
+    cache: Store
+    timeout: float
+    min_sequence: int = 0
+    allowed_options: Collection[str] = ()
+    # Given the new release's folder and the current one's. Raises FleetError.
+    verify: Callable[[str, str | None], None] | None = None
+    on_change: str | None = None
+    health: str | None = None
+    report_to: str | None = None
+
+    def run(self) -> tuple[str, bool]:
+        """Return the release now in force, and whether it is new."""
+        with self.folder.locked(self.timeout):
+            before = self.folder.current
+            try:
+                try:
+                    release = self._update()
+                finally:  # a store that is down must not put off the undo of the last switch
+                    self._settle()
+            finally:
+                self._report()
+            return release.name, release.folder != before
+
+    @cached_property
+    def _facts(self) -> Facts:
+        return self.probe()
+
+    @cached_property
+    def _reporter(self) -> HostReporter:
+        return HostReporter(self.folder, self.cache, self.host_id)
+
+    def _fits(self, match: str) -> bool:
+        """Return whether this host matches, as it is or with one of its models."""
+        models: list[Facts] = [{"model.name": name} for name in self._reporter.models()]
+        return any(contents.fits({**self._facts, **each}, self.vocabulary, match) for each in models or [{}])
+
+    def _update(self) -> Release:
+        folder, storage = self.folder, Storage(self.store, self.timeout)
+        manifest, offered = fetch_manifest(storage, self.keys)
+        seen = trust.Seen(**{key: folder.state[key] for key in trust.Seen._fields if key in folder.state})
+        accepted = trust.check_fresh(manifest, offered, seen, self.min_sequence, datetime.now(UTC))
+        if accepted.floor != seen.floor or 0 < seen.epoch < accepted.epoch:  # a new store reuses names
+            folder.remember(adopting=None, refused=None, cause=None)
+        folder.remember(**accepted._asdict())
+        folder.remember(canary=manifest.canary and manifest.canary.release.name)
+        release, host = manifest.release_for(self.host_id, self._fits), reports.host_hash(self.host_id)
+        if release.folder != folder.current and (
+            cause := folder.state.get("unhealthy", {}).get(release.folder)
+        ):
+            folder.remember(adopting=None, refused=release.name, cause=cause)
+            raise FleetError(f"{release.name} was undone on this host: {cause}", "publish a new release")
+        held = folder.held(release)
+        if release.folder == folder.current and held and folder.host_of(release) == host:
+            folder.remember(adopting=None, refused=None, cause=None)
+            return release
+        with self._refusing(release, Damaged):  # a store that is only slow says nothing about the release
+            files = held or download(storage, release)
+        if folder.state.get("refused") != release.name:
+            folder.remember(adopting=release.name)
+            self._report()
+        with self._refusing(release, FleetError):
+            policy = contents.load_release(release.name, files, self.vocabulary)
+            contents.refuse_file_options(release.name, policy, self.vocabulary, self.allowed_options)
+        folder.place(release, files, manifest.sequence, host)
+        if release.folder != folder.current:
+            self._verify(release)
+            self._switch(release, manifest)
+        folder.remember(adopting=None, refused=None, cause=None)
+        return release
+
+    @contextlib.contextmanager
+    def _refusing(self, release: Release, kind: type[FleetError]) -> Iterator[None]:
+        try:
+            yield
+        except kind as error:
+            self.folder.remember(adopting=None, refused=release.name, cause=error.message)
+            raise
+
+    def _switch(self, release: Release, manifest: Manifest) -> None:
+        folder, state, stable = self.folder, self.folder.state, manifest.stable
+        # A release that was left before its health check is not known to be good.
+        good = state.get("previous") if folder.current == state.get("unchecked") else folder.current
+        served = list(dict.fromkeys(filter(None, [good, *state.get("served", ())])))
+        # From one canary to the next, the stable release stays what it is compared with and returns to.
+        previous = stable.folder if stable != release and stable.folder in served else good
+        if previous:
+            release_log.keep(self.cache, previous)
+        unchecked = release.folder if self.health and release.folder not in served else None
+        folder.remember(
+            previous=previous, served=served[:_MOST_SERVED], unannounced=release.folder, unchecked=unchecked
+        )
+        folder.switch(release)
+
+    def _verify(self, release: Release) -> None:
+        folder = self.folder
+        try:
+            if self.verify:
+                self.verify(folder.path_of(release.folder), folder.current and folder.path_of(folder.current))
+        except FleetError as error:
+            if release.folder in folder.state.get("served", ()):
+                log.warn(
+                    f"{release.name} has served here before, so it is installed despite this: {error.message}"
+                )
+                return
+            # Without the error's own text, which may quote the inputs.
+            folder.remember(adopting=None, refused=release.name, cause="verification failed")
+            self._reporter.page(release.folder).forget()
+            raise
+
+    def _settle(self) -> None:
+        """Tell the service of the last switch, check its health, and undo the switch if that fails."""
+        folder, current = self.folder, self.folder.current
+        if current is None:
+            return
+        name, unannounced = release_name(current), self._announce()
+        # Live sessions take a release up in their own time, so a canary is checked at every pull.
+        is_on_trial = current == folder.state.get("unchecked") or name == folder.state.get("canary")
+        is_awaited = is_on_trial and self._reporter.awaits_live_sessions()
+        cause = folder.state.get("unhealthy", {}).get(current)  # where a pull was killed as it undid this
+        if (
+            not cause
+            and self.health
+            and is_on_trial
+            and (fault := run_command(self.health, quote_output=True))
+        ):
+            cause = f"--health {fault}"
+        if cause:
+            self._undo(current, cause)
+        if not is_awaited:  # or the check has seen only the release before
+            folder.remember(unchecked=None)
+        if unannounced:
+            folder.remember(refused=name, cause="--on-change has not succeeded")
+            raise FleetError(
+                f"{name} is installed, but --on-change {unannounced}", "the next pull runs it again"
+            )
+
+    def _announce(self) -> str | None:
+        """Run --on-change, until it has succeeded once for the release in force. Return what went wrong."""
+        is_due = self.folder.state.get("unannounced") == self.folder.current
+        fault = run_command(self.on_change) if self.on_change and is_due else None
+        if is_due and not fault:
+            self.folder.remember(unannounced=None)
+        return fault
+
+    def _undo(self, current: str, cause: str) -> NoReturn:
+        folder, name = self.folder, release_name(current)
+        folder.remember(refused=name, cause=cause)
+        previous = folder.state.get("previous")
+        if not (good := previous != current and previous and folder.release_in(previous)):
+            raise FleetError(
+                f"{name} is in force, but {cause}", "this host has no earlier release to return to"
+            )
+        unhealthy = [*folder.state.get("unhealthy", {}).items(), (current, cause)][-_MOST_SERVED:]
+        folder.remember(unhealthy=dict(unhealthy), unannounced=good.folder)
+        folder.switch(good)
+        fault = self._announce()
+        message = f"{name} was undone, and {good.name} is in force again: {cause}"
+        raise FleetError(message, fault and f"--on-change {fault}; the next pull runs it again")
+
+    def _report(self) -> None:
+        if self.report_to:
+            self._reporter.watch(self.folder.state.get("canary"))
+            self._reporter.send(self.report_to, self.timeout, self._facts)

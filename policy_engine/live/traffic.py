@@ -1,0 +1,64 @@
+"""What a session's traffic says about the decision in force. Pure."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import median
+from typing import NamedTuple
+
+from policy_engine.cache.records import Rank, Record, wait_after
+from policy_engine.live.sampler import size_class
+from policy_engine.resolver.lookup import is_evidence
+from policy_engine.types.plan import Plan
+from policy_engine.types.trial import Status
+
+LEAST_RUNS = 32  # before traffic says anything
+CLEARLY_SLOWER = 1.5
+_SIZE_REACH = 2  # a measurement stands for feeds this many times larger or smaller
+_REJECTION_LASTS = 86400.0  # since a burst of load looks like a slow session
+
+
+class Run(NamedTuple):
+    size: int
+    seconds: float
+
+
+def slowdown(before: Iterable[Run], after: Sequence[Run]) -> float | None:
+    """Return how many times longer runs of like size take now, or None while too few can be compared."""
+    paces = defaultdict(list)
+    for size, seconds in before:
+        paces[size_class(size)].append(seconds / max(1, size))
+    usual = {kind: median(found) for kind, found in paces.items() if len(found) >= 3}
+    ratios = [
+        seconds / max(1, size) / usual[size_class(size)]
+        for size, seconds in after
+        if size_class(size) in usual
+    ]
+    return median(ratios) if len(ratios) >= LEAST_RUNS else None
+
+
+def covers(record: Record, sizes: Sequence[int]) -> bool:
+    """Return whether at least half of the sizes are near those that the record was measured on."""
+    measured = [sum(map(math.prod, feed.values())) for feed in record.key["input shapes"]]
+    near = sum(min(measured) / _SIZE_REACH <= size <= max(measured) * _SIZE_REACH for size in sizes)
+    return 2 * near >= len(sizes)
+
+
+def is_rejected(record: Record, now: float) -> bool:
+    return record.rejected is not None and now < record.rejected + _REJECTION_LASTS
+
+
+def is_unfinished(record: Record) -> bool:
+    """Return whether it has no winner, but skipped a candidate that may yet pass: as on a busy host."""
+    return not is_evidence(record) and any(each.status == Status.SKIPPED for each in record.trials)
+
+
+def is_enough(record: Record | None, plan: Plan, sizes: Sequence[int], now: float) -> bool:
+    """Return whether measuring on this traffic would add nothing to the record."""
+    if record is None or not record.trials:
+        return record is not None
+    if record.rejected is not None:
+        return is_rejected(record, now)
+    is_due = record.setbacks > 0 and now >= record.created + wait_after(record.setbacks)
+    is_whole = record.rank == Rank.REAL and (record.tried_rewrites or not plan.measure.rewrite)
+    return is_whole and not is_due and covers(record, sizes)

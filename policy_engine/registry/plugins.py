@@ -1,0 +1,218 @@
+"""Loads the plugins and collects what they declare. A broken one costs its own contribution and a warning."""
+
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
+from importlib import metadata
+from typing import Any
+
+import pluggy
+
+from policy_engine.errors import PolicyEngineWarning
+from policy_engine.registry import hookspecs
+from policy_engine.registry.checks import SEVERITIES, Finding
+from policy_engine.registry.exporters import Exporter
+from policy_engine.registry.guard import Guarded, run_guarded, run_here
+from policy_engine.registry.installed import GROUP, EntryPoint, all_entry_points
+from policy_engine.registry.probe import ModelProbe, Probe
+from policy_engine.registry.validation import probe_fault, provider_fault, transform_fault
+from policy_engine.types.declarations import Fact, Provider, Transform, Vocabulary
+
+PLUGIN_TIME_LIMIT = 10.0
+CHECK_TIME_LIMIT = 120.0
+PROBES_HOOK = "ort_policy_probes"
+PROVIDERS_HOOK = "ort_policy_providers"
+TRANSFORMS_HOOK = "ort_policy_transforms"
+
+
+class Registry:
+    """The loaded plugins and their declarations."""
+
+    def __init__(self, entries: Sequence[EntryPoint]) -> None:
+        self.versions: dict[str, str] = {}  # of each loaded plugin's distribution
+        self.plugin_of: dict[str, str] = {}  # by provider name
+        self.plugin_of_transform: dict[str, str] = {}
+        self.problems: tuple[str, ...] = ()
+        self._hung: set[str] = set()  # never called again, so that each costs one wait
+        self._facts: dict[str, Fact] = {}
+        self._providers: dict[str, Provider] = {}
+        self._transforms: dict[str, Transform] = {}
+        self._probes: dict[str, tuple[str, Probe | ModelProbe]] = {}
+        self._manager = pluggy.PluginManager(hookspecs.PROJECT)
+        self._manager.add_hookspecs(hookspecs)
+
+        # Built-in plugins come first here, so that a newcomer can never take their names.
+        claimed: dict[str, EntryPoint] = {}
+        self.built_in = frozenset(entry.name for entry in entries if entry.built_in)
+        for entry in entries:
+            owner = claimed.setdefault(entry.name, entry)
+            if owner is entry:
+                self._load(entry)
+            else:
+                self._note(entry.name, f"of {entry.distribution} has a name taken by {owner.distribution}")
+
+        self._order = sorted(self.versions, key=lambda name: (claimed[name].built_in, name))
+        self.vocabulary = Vocabulary(self._facts, self._providers, self._transforms)
+        self.probes = tuple(
+            probe for name in self._order for plugin, probe in self._probes.values() if plugin == name
+        )
+
+    @property
+    def built_in_facts(self) -> set[str]:
+        own = (probe for plugin, probe in self._probes.values() if plugin in self.built_in)
+        return {fact.name for probe in own for fact in probe.facts}
+
+    def call(self, hook_name: str, **kwargs: object) -> list[tuple[str, Any]]:
+        """The result of each plugin that implements the hook. One that fails is left out, with a warning."""
+        results = []
+        for plugin in self._order:
+            if self._hooks(plugin, hook_name):
+                result, failure = self._call_one(plugin, hook_name, kwargs)
+                if failure:
+                    _warn(f"plugin '{plugin}' in {hook_name} {failure}")
+                else:
+                    results.append((plugin, result))
+        return results
+
+    def run_checks(self, kind: Any, *arguments: object) -> list[Finding]:
+        """The findings of every check of one kind. A check that breaks is a finding itself."""
+        findings: list[Finding] = []
+        for plugin, checks in self.call("ort_policy_checks"):
+            for check in checks if isinstance(checks, list | tuple) else ():
+                if isinstance(check, kind):
+                    found, failure = run_guarded(partial(_findings_of, check, arguments), CHECK_TIME_LIMIT)
+                    broken = Finding("broken-check", f"check '{check.name}' of plugin '{plugin}' {failure}")
+                    findings += [broken] if failure else found
+        return findings
+
+    def exporters(self) -> dict[str, Exporter]:
+        """The formats of `export`, by name. Built-in ones come last, so a newcomer cannot replace them."""
+        offered = (
+            each
+            for _, result in self.call("ort_policy_exporters")
+            if isinstance(result, list | tuple)
+            for each in result
+        )
+        return {each.name.lower(): each for each in offered if isinstance(each, Exporter)}
+
+    def _load(self, entry: EntryPoint) -> None:
+        plugin, failure = self._run(
+            entry.name, lambda: metadata.EntryPoint(entry.name, entry.target, GROUP).load()
+        )
+        failure = failure or run_here(partial(self._manager.register, plugin, entry.name)).failure
+        if failure:
+            self._note(entry.name, f"was not loaded: {entry.target} {failure}")
+            return
+        self.versions[entry.name] = entry.version
+        for name, hook in vars(self._manager.hook).items():
+            if not hook.has_spec() and not all(each.optionalhook for each in self._hooks(entry.name, name)):
+                self._note(entry.name, f"implements {name}, which is not a hook of this version")
+        self._add_providers(entry.name)
+        self._add_probes(entry.name)
+        self._add_transforms(entry.name)
+
+    def _add_providers(self, plugin: str) -> None:
+        for provider in self._declared(plugin, PROVIDERS_HOOK):
+            if fault := provider_fault(provider, self.plugin_of):
+                self._note(plugin, f"in {PROVIDERS_HOOK} {fault}")
+            else:
+                self._providers[provider.name] = provider
+                self.plugin_of[provider.name] = plugin
+
+    def _add_transforms(self, plugin: str) -> None:
+        for transform in self._declared(plugin, TRANSFORMS_HOOK):
+            if fault := transform_fault(transform, self.plugin_of_transform):
+                self._note(plugin, f"in {TRANSFORMS_HOOK} {fault}")
+            else:
+                self._transforms[transform.name] = transform
+                self.plugin_of_transform[transform.name] = plugin
+
+    def _add_probes(self, plugin: str) -> None:
+        for probe in self._declared(plugin, PROBES_HOOK):
+            if fault := probe_fault(probe, self._probes, self._facts):
+                self._note(plugin, f"in {PROBES_HOOK} {fault}")
+            else:
+                self._probes[probe.name] = (plugin, probe)
+                for fact in probe.facts:
+                    self._facts.setdefault(fact.name, fact)
+
+    def _declared(self, plugin: str, hook_name: str) -> Sequence[Any]:
+        if not self._hooks(plugin, hook_name):
+            return ()
+        result, failure = self._call_one(plugin, hook_name, {})
+        if not failure and isinstance(result, list | tuple):
+            return result
+        self._note(plugin, f"in {hook_name} {failure or f'returned {type(result).__name__}, not a list'}")
+        return ()
+
+    def _hooks(self, plugin: str, hook_name: str) -> list[pluggy.HookImpl]:
+        every = getattr(self._manager.hook, hook_name).get_hookimpls()
+        return [each for each in reversed(every) if each.plugin_name == plugin and plugin not in self._hung]
+
+    def _call_one(self, plugin: str, hook_name: str, kwargs: dict[str, object]) -> Guarded:
+        """Call one plugin's hook. pluggy's own call would end at the first plugin that raises."""
+
+        def call() -> object:
+            hooks = self._hooks(plugin, hook_name)
+            results = [each.function(*(kwargs[name] for name in each.argnames)) for each in hooks]
+            result = next((each for each in results if each is not None), None)
+            # A generator runs the plugin's code as it is read, so that too belongs under the guard.
+            return list(result) if isinstance(result, Iterator) else result
+
+        return self._run(plugin, call)
+
+    def _run(self, plugin: str, call: Callable[[], object]) -> Guarded:
+        """Run a plugin's code under guard. Built-in ones never wait here, so they are spared a thread."""
+        result = run_here(call) if plugin in self.built_in else run_guarded(call, PLUGIN_TIME_LIMIT)
+        if result.overran:
+            self._hung.add(plugin)
+        return result
+
+    def _note(self, plugin: str, problem: str) -> None:
+        self.problems += (f"plugin '{plugin}' {problem}",)
+
+
+def _findings_of(check: Any, arguments: Sequence[object]) -> list[Finding]:
+    found = list(check.run(*arguments))
+    if not all(isinstance(each, Finding) and each.severity in SEVERITIES for each in found):
+        raise TypeError("it must give Finding objects, each with a known severity")
+    return found
+
+
+def _warn(problem: str) -> None:
+    warnings.warn(" ".join(problem.split()), PolicyEngineWarning, stacklevel=3)
+
+
+_lock = threading.Lock()
+_loaded: dict[frozenset[str] | None, tuple[list[str], Registry]] = {}
+
+
+def load_registry(only: Collection[str] | None = None) -> Registry:
+    """Load every plugin, or those that `only` names. The result is kept while sys.path is unchanged."""
+    wanted = None if only is None else frozenset(only)
+    with _lock:
+        if wanted in _loaded and _loaded[wanted][0] == sys.path:
+            return _loaded[wanted][1]
+        registry = Registry([entry for entry in all_entry_points() if wanted is None or entry.name in wanted])
+        _loaded[wanted] = (list(sys.path), registry)  # taken afterwards, as a plugin may extend the path
+    for problem in registry.problems:
+        _warn(problem)
+    return registry
+
+
+def declared_providers() -> Mapping[str, Provider]:
+    """Every plugin's providers, by name. Do not call it on import, or in a hook that declares something."""
+    return load_registry().vocabulary.providers
+
+
+def _renew_lock() -> None:
+    """The thread that held the lock does not exist in a forked child."""
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)

@@ -1,0 +1,229 @@
+"""Compares outputs with a reference. Pure."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from policy_engine.tuning.tolerance import allowed_errors
+from policy_engine.types.plan import Accuracy
+
+Outputs = Mapping[str, Any]
+_STEP_BELOW_HALF = 2.0**-25  # between two float32 values
+_ROUNDING_NEAR_ONE = 5e-7
+
+
+class Reference(NamedTuple):
+    """The right answers to one feed."""
+
+    outputs: Outputs
+    # Outputs that differ from run to run, each with the sizes that held still (None for one that moved).
+    random: Mapping[str, tuple[int | None, ...]]
+    also: Outputs | None = None  # a second right answer, for a model that amplifies rounding
+
+    def expecting(self, expected: Outputs) -> "Reference":
+        """Return the reference with the caller's own outputs in it, which are never taken as random."""
+        random = {name: sizes for name, sizes in self.random.items() if name not in expected}
+        return Reference({**self.outputs, **expected}, random, self.also and {**self.also, **expected})
+
+
+class Agreement(NamedTuple):
+    """How answers compare with their references."""
+
+    fault: str | None
+    max_error: float
+    excess: float = math.inf  # the error as a multiple of what is allowed, where that is a matter of degree
+    cosine: float | None = None  # the least
+    labels: float | None = None  # the least share of an output's labels that match
+
+
+def build_reference(runs: Sequence[Outputs]) -> Reference:
+    """Return the reference that a session's repeated runs on one feed give."""
+    first = runs[0]
+    random = {}
+    for name in first:
+        if any(differs(first[name], run[name]) for run in runs[1:]):
+            shapes = [getattr(run[name], "shape", ()) for run in runs]
+            random[name] = tuple(
+                axis[0] if len(set(axis)) == 1 else None for axis in zip(*shapes, strict=False)
+            )
+    return Reference(first, random)
+
+
+def differs(one: Any, other: Any) -> bool:
+    """Beyond the rounding noise of parallel sums."""
+    return _compare_value(one, other, Accuracy()).fault is not None
+
+
+def compare(references: Sequence[Reference], answers: Sequence[Outputs], bound: Accuracy) -> Agreement:
+    """Hold the answers to every feed to the bound. The fault is the first one found."""
+    results = []
+    for index, (reference, outputs) in enumerate(
+        zip(references, answers, strict=True) if bound.check else ()
+    ):
+        feed = f" on feed {index + 1}" if len(references) > 1 else ""
+        result = _compare_outputs(reference, outputs, bound, feed)
+        if result.fault and reference.also:
+            other = _compare_outputs(reference._replace(outputs=reference.also), outputs, bound, feed)
+            result = result if other.fault else other
+        results.append(result)
+    judged = [pair for pair in zip(references, answers, strict=True) if pair[0].outputs and bound.check]
+    if judged and (unknown := [name for name in bound.outputs if name not in judged[0][0].outputs]):
+        return Agreement(f"the bound is for the output {unknown[0]!r}, which the model does not have", 0.0)
+    if judged and bound.min_agreement is not None and not _worst(results).fault:
+        for name in bound.outputs or judged[0][0].outputs:
+            if not any(name in reference.random for reference in references):
+                pairs = [(each.outputs[name], got[name]) for each, got in judged]
+                results.append(_compare_labels(name, pairs, bound.min_agreement))
+    return _worst(results)
+
+
+def excess_by_output(references: Sequence[Reference], answers: Sequence[Outputs]) -> dict[str, float]:
+    """Return each output's worst error, as a multiple of what the default bound allows."""
+    return {
+        name: compare(
+            [each._replace(outputs={name: each.outputs[name]}) for each in references], answers, Accuracy()
+        ).excess
+        for name in references[0].outputs
+    }
+
+
+def non_finite_outputs(answers: Sequence[Outputs]) -> list[str]:
+    return sorted({name for outputs in answers for name, value in outputs.items() if not _all_finite(value)})
+
+
+def _compare_outputs(reference: Reference, outputs: Outputs, bound: Accuracy, feed: str) -> Agreement:
+    results = []
+    for name, wanted in reference.outputs.items():
+        if name in reference.random or (bound.outputs and name not in bound.outputs):
+            sizes = reference.random.get(name, getattr(wanted, "shape", ()))
+            result = _exactly(_compare_form(wanted, outputs[name], sizes))
+        else:
+            result = _compare_value(wanted, outputs[name], bound)
+        results.append(result._replace(fault=result.fault and f"output {name!r}{feed} {result.fault}"))
+    return _worst(results)
+
+
+def _compare_labels(name: str, pairs: Sequence[tuple[Any, Any]], least: float) -> Agreement:
+    """A label is a value of an integer output, or the argmax over the last axis of a float one."""
+    matching = total = 0
+    for wanted, got in pairs:
+        leaves = list(zip(_leaves(wanted), _leaves(got), strict=True))
+        scores = [pair for pair in leaves if pair[0].dtype.kind == "f"]
+        if any(one.ndim == 0 or one.shape[-1] == 1 for one, _ in scores):
+            return Agreement(
+                f"output {name!r} has one score a row, so it has no labels for min_agreement", 0.0
+            )
+        labels = (
+            [(one.argmax(-1), other.argmax(-1)) for one, other in scores if one.size] if scores else leaves
+        )
+        matching += sum(int(np.count_nonzero(one == other)) for one, other in labels)
+        total += sum(one.size for one, _ in labels)
+    share = matching / total if total else 1.0
+    fault = f"output {name!r} agrees on {share:.2%} of its labels, under {least * 100:g}%"
+    return Agreement(fault if share < least else None, 0.0, labels=share)
+
+
+def _exactly(fault: str | None) -> Agreement:
+    return Agreement(fault, 0.0, math.inf if fault else 0.0)
+
+
+def _worst(results: Sequence[Agreement]) -> Agreement:
+    return Agreement(
+        next((each.fault for each in results if each.fault), None),
+        max((each.max_error for each in results), default=0.0),
+        max((each.excess for each in results), default=0.0),
+        min((each.cosine for each in results if each.cosine is not None), default=None),
+        min((each.labels for each in results if each.labels is not None), default=None),
+    )
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    """The arrays in a tensor, a sequence or a map."""
+    if isinstance(value, Mapping):
+        keys = sorted(value)
+        yield from (np.asarray(keys), np.asarray([value[key] for key in keys]))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(item)
+    elif value is not None:
+        array = np.asarray(value)
+        yield array.astype(object) if array.dtype.kind == "U" else array
+
+
+def _compare_value(wanted: Any, got: Any, bound: Accuracy) -> Agreement:
+    left, right = list(_leaves(wanted)), list(_leaves(got))
+    if len(left) != len(right):
+        return Agreement("has another number of items", 0.0)
+    return _worst([_compare_array(one, other, bound) for one, other in zip(left, right, strict=True)])
+
+
+def _compare_array(wanted: Any, got: Any, bound: Accuracy) -> Agreement:
+    if fault := _shape_or_type_fault(wanted, got, wanted.shape):
+        return Agreement(fault, 0.0)
+    if wanted.dtype.kind != "f":
+        wrong = int(np.count_nonzero(wanted != got)) if bound.min_agreement is None else 0
+        return Agreement(f"differs in {wrong} of {wanted.size} values" if wrong else None, 0.0, 2.0 * wrong)
+    finite = np.isfinite(wanted)
+    if not (
+        np.array_equal(finite, np.isfinite(got))
+        and np.array_equal(wanted[~finite], got[~finite], equal_nan=True)
+    ):
+        return Agreement("has NaN or infinity in other places than the reference", 0.0)
+    wanted, got = (np.where(finite, side, 0).astype(np.float64) for side in (wanted, got))
+    errors = np.abs(wanted - got)
+    error, cosine = float(errors.max(initial=0)), _cosine(wanted, got)
+    is_slight = cosine is not None and error <= min(_ROUNDING_NEAR_ONE, bound.atol)
+    if not error or (is_slight and _is_rounding(wanted, cosine, bound)):
+        return Agreement(None, error, 0.0, None if cosine is None else 1.0)
+    if bound.min_cosine is not None and cosine is not None:
+        low = f"has cosine {cosine:.6g}, under {bound.min_cosine:g}" if cosine < bound.min_cosine else None
+        return Agreement(low, error, cosine=cosine)
+    if bound.min_agreement is not None:
+        return Agreement(None, error, cosine=cosine)
+    allowed = allowed_errors(wanted, bound)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        excess = np.where(errors > 0, errors / allowed, 0)
+    worst = np.unravel_index(excess.argmax(), excess.shape)
+    place = f" at {list(map(int, worst))}" if wanted.size > 1 else ""
+    fault = f"differs by {errors[worst]:.2g}{place}, where {allowed[worst]:.2g} is allowed"
+    return Agreement(fault if excess[worst] > 1 else None, error, float(excess[worst]), cosine)
+
+
+def _cosine(wanted: Any, got: Any) -> float | None:
+    """Return None where the reference is all zeros, and so has no direction."""
+    if not wanted.any():
+        return None
+    lengths = float(np.linalg.norm(wanted) * np.linalg.norm(got))
+    return min(1.0, float(np.vdot(wanted, got)) / lengths) if lengths else 0.0
+
+
+def _is_rounding(wanted: Any, cosine: float | None, bound: Accuracy) -> bool:
+    """Return whether tiny values are what float32 leaves of a difference near 1, as in a sigmoid far below 0.
+
+    Those are multiples of its step. Later arithmetic hides that, so under a cosine a rough likeness does too.
+    """
+    return not np.fmod(wanted, _STEP_BELOW_HALF).any() or (
+        bound.min_cosine is not None and (cosine or 0) > 0.9
+    )
+
+
+def _compare_form(wanted: Any, got: Any, sizes: Sequence[int | None]) -> str | None:
+    if isinstance(wanted, np.ndarray) and (fault := _shape_or_type_fault(wanted, np.asarray(got), sizes)):
+        return fault
+    return "has NaN or infinity" if _all_finite(wanted) and not _all_finite(got) else None
+
+
+def _all_finite(value: Any) -> bool:
+    return all(np.isfinite(array).all() for array in _leaves(value) if array.dtype.kind == "f")
+
+
+def _shape_or_type_fault(wanted: Any, got: Any, sizes: Sequence[int | None]) -> str | None:
+    if got.dtype != wanted.dtype:
+        return f"is {got.dtype}, not {wanted.dtype}"
+    if got.ndim != len(sizes) or any(
+        want not in (None, size) for want, size in zip(sizes, got.shape, strict=True)
+    ):
+        return f"has shape {list(got.shape)}, not {list(wanted.shape)}"
+    return None

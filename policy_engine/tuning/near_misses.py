@@ -1,0 +1,70 @@
+"""Forms that missed only the accuracy bound, and the line of policy that would admit them. Pure."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from policy_engine.tuning.accuracy import Agreement
+from policy_engine.types.plan import Accuracy, Measure
+from policy_engine.types.trial import Trial
+
+_LEAST = 0.98  # of a cosine, or of a share of labels: below it, an answer is wrong and not imprecise
+
+
+class NearMiss(NamedTuple):
+    """A form that was timed although its answers missed the bound."""
+
+    trial: Trial
+    variant: str
+    bound: Accuracy  # one that it meets
+    has_own_bound: bool  # its candidate's `accuracy` is in force, not the rule's
+
+
+def looser_bound(bound: Accuracy, agreement: Agreement) -> Accuracy | None:
+    """Return a bound with room for twice the error that was seen, or None where that error is too large."""
+    if bound.min_agreement is not None and agreement.labels is not None:
+        return (
+            bound._replace(min_agreement=_with_room(agreement.labels)) if agreement.labels >= _LEAST else None
+        )
+    if agreement.cosine is None or agreement.cosine < _LEAST:
+        return None
+    return bound._replace(min_cosine=_with_room(agreement.cosine))
+
+
+def offers(misses: Sequence[NearMiss], winner: Trial | None, measure: Measure) -> list[str]:
+    """Return a note for each candidate whose best near miss would have beaten the choice."""
+    cost, rival = (winner.cost or 1, winner.candidate) if winner else (1, "the CPU")
+    best = {each.trial.candidate: each for each in sorted(misses, key=lambda each: -(each.trial.cost or 0))}
+    return [
+        _offer(each, _gain((each.trial.cost or cost) / cost, measure.objective, rival))
+        for each in best.values()
+        if (each.trial.cost or math.inf) * (1 + measure.tolerance) < cost
+    ]
+
+
+def _gain(share: float, objective: str, rival: str) -> str:
+    if used := {"memory": "memory", "cpu_time": "CPU time"}.get(objective):
+        return f"took {share:.0%} of the {used} of {rival}"
+    return f"ran {1 / share:.2f} times as fast as {rival}"
+
+
+def _offer(miss: NearMiss, gain: str) -> str:
+    name, bound = miss.trial.candidate, miss.bound
+    terms = {
+        "min_cosine": bound.min_cosine and f"{bound.min_cosine:g}",
+        "min_agreement": bound.min_agreement and f"{bound.min_agreement * 100:g}%",
+        "outputs": bound.outputs and repr(list(bound.outputs)),
+    }
+    line = "accuracy: {" + ", ".join(f"{key}: {value}" for key, value in terms.items() if value) + "}"
+    where = f"the candidate `{line}`" if miss.has_own_bound else f"the rule `require: {{{line}}}`"
+    return (
+        f"{name}{miss.variant and f' with {miss.variant}'} {gain}, but "
+        f"{miss.trial.reason}. If that is close enough, give {where}."
+    )
+
+
+def _with_room(score: float) -> float:
+    """Return a round number at least twice as far from 1."""
+    gap = max(2 * (1 - score), 1e-6)
+    step = 10.0 ** math.floor(math.log10(gap))
+    return round(1 - math.ceil(gap / step) * step, 6)

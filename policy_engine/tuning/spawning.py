@@ -1,0 +1,78 @@
+"""Starts a trial process, and ties its life to this one's."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+from policy_engine.errors import PolicyEngineError
+from policy_engine.resolver.options import IN_TRIAL
+
+# -P keeps the working folder from shadowing the standard library before the parent's path is in place.
+_BOOTSTRAP = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "from policy_engine.tuning.worker_main import serve; serve(int(sys.argv[2]))"
+)
+_INHERITED_FLAGS = {"ignore_environment": "-E", "no_user_site": "-s", "no_site": "-S"}
+
+
+class CannotStart(PolicyEngineError):
+    """The system refuses another process or thread."""
+
+
+def start() -> "subprocess.Popen[bytes]":
+    """Start a process that serves `wire` on its standard streams."""
+    path = json.dumps([entry for entry in sys.path if isinstance(entry, str)])
+    flags = [flag for name, flag in _INHERITED_FLAGS.items() if getattr(sys.flags, name)]
+    # numpy's own pool would only slow the start and compete for the cores.
+    environment = {"ORT_DISABLE_TELEMETRY": "1", **os.environ, "OPENBLAS_NUM_THREADS": "1", IN_TRIAL: "1"}
+    python = sys.executable
+    if sys.platform == "win32" and sys.prefix != sys.base_prefix:
+        # A venv's python.exe only launches the real one, whose process we need.
+        environment["__PYVENV_LAUNCHER__"], python = python, vars(sys)["_base_executable"]
+    try:
+        return subprocess.Popen(
+            [python, "-P", *flags, "-c", _BOOTSTRAP, path, str(os.getpid())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=environment,
+            # A group of its own keeps Ctrl-C for the parent, and lets one signal reach a driver's helpers.
+            process_group=None if sys.platform == "win32" else 0,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        )
+    except OSError as error:
+        raise CannotStart(f"No trial process can be started ({error.strerror})") from error
+
+
+def tether(pid: int) -> contextlib.ExitStack:
+    """Return handles whose closing, also by our death, makes the system kill the process and its helpers.
+
+    macOS has none. There, and where the system refuses them, the child's own watch must do.
+    """
+    handles = contextlib.ExitStack()
+    with contextlib.suppress(OSError):
+        if sys.platform == "linux":
+            import fcntl
+
+            for end in map(handles.enter_context, socket.socketpair()):
+                fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+                fcntl.fcntl(end, fcntl.F_SETOWN, -pid)
+                fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+        if sys.platform == "win32":
+            import _winapi
+            import ctypes
+
+            kernel = ctypes.windll.kernel32
+            job = kernel.CreateJobObjectW(None, None)
+            handles.callback(kernel.CloseHandle, job)
+            extended_limits, kill_on_close = 9, 0x2000
+            limits = (ctypes.c_uint32 * 36)(0, 0, 0, 0, kill_on_close)  # JOBOBJECT_EXTENDED_LIMIT_INFORMATION
+            kernel.SetInformationJobObject(job, extended_limits, limits, ctypes.sizeof(limits))
+            process = _winapi.OpenProcess(_winapi.PROCESS_ALL_ACCESS, False, pid)
+            kernel.AssignProcessToJobObject(job, process)
+            _winapi.CloseHandle(process)
+    return handles

@@ -1,0 +1,149 @@
+"""A plan: what a policy asks for on one device, as plain data.
+
+A start from the cache imports this module and not the loader, so it stays light.
+Durations are seconds, sizes are bytes and shares are fractions of 1.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from policy_engine.types.declarations import Scalar
+
+_NONE: Mapping[str, Any] = {}
+
+
+class Accuracy(NamedTuple):
+    check: bool = True
+    atol: float = 1e-4
+    rtol: float = 1e-3
+    min_cosine: float | None = None  # replaces atol and rtol
+    min_agreement: float | None = None  # of labels, over all samples; it replaces them too
+    outputs: tuple[str, ...] = ()  # those that the bound is for; empty for all
+
+
+class Measure(NamedTuple):
+    enabled: bool = True
+    objective: str = "latency"
+    concurrency: int = 1
+    tolerance: float = 0.05
+    effort: str = "normal"
+    timeout: float = 120.0
+    budget: float = 300.0
+    rewrite: bool = True
+
+
+class Require(NamedTuple):
+    accuracy: Accuracy = Accuracy()
+    min_coverage: float = 0.25
+    max_partitions: int | None = None
+    max_latency: float | None = None
+    max_p95: float | None = None
+    max_memory: int | None = None
+    max_startup: float | None = None
+    min_speedup: float | None = None
+
+
+class Candidate(NamedTuple):
+    """A named way to run. Enumerated `session` values are lower-case words: `all`, `sequential`."""
+
+    name: str
+    provider: str
+    options: Mapping[str, Scalar] = _NONE
+    flags: tuple[str, ...] = ()
+    session: Mapping[str, Scalar] = _NONE
+    config: Mapping[str, str] = _NONE  # spelt as ORT reads them: booleans are "0" and "1"
+    then: tuple["Candidate", ...] = ()  # flat, without the CPU; only their options and flags count
+    accuracy: Accuracy | None = None
+    transform: str | None = None
+    model: str | None = None  # a path from the original's folder, in which {stem} is the original's
+
+    @property
+    def is_lossy(self) -> bool:
+        """Whether it runs another model than the original, or an exact rewrite of that."""
+        return bool(self.transform or self.model)
+
+    @property
+    def chain(self) -> tuple["Candidate", ...]:
+        return (self, *self.then)
+
+    def to_dict(self) -> dict[str, Any]:
+        return _stated(self) | {
+            "options": dict(self.options),
+            "flags": list(self.flags),
+            "session": dict(self.session),
+            "config": dict(self.config),
+            "then": [follower.to_dict() for follower in self.then],
+            "accuracy": _stated(self.accuracy) if self.accuracy else None,
+        }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Candidate":
+        return cls(**data)._replace(
+            flags=tuple(data["flags"]),
+            then=tuple(map(cls.from_dict, data["then"])),
+            accuracy=_accuracy_from(data["accuracy"]) if data["accuracy"] else None,
+        )
+
+
+class Exclusion(NamedTuple):
+    """A candidate that is ruled out without a trial."""
+
+    candidate: str
+    provider: str
+    status: str  # "denied" or "unavailable"
+    reason: str
+
+
+class Plan(NamedTuple):
+    rule: str | None  # None where no rule matches
+    candidates: tuple[Candidate, ...]  # left to try, in order of preference
+    excluded: tuple[Exclusion, ...] = ()
+    measure: Measure = Measure()
+    require: Require = Require()
+    on_failure: str = "fallback"
+    cpu_denied: str | None = None  # the reason, where a deny names the CPU
+
+    @property
+    def providers(self) -> set[str]:
+        return {link.provider for candidate in self.candidates for link in candidate.chain}
+
+    def candidate(self, name: str) -> Candidate:
+        return next(each for each in self.candidates if each.name == name)
+
+    def work(self) -> dict[str, Any]:
+        """The part that measurements depend on. Renaming a rule or rewording a deny leaves it alone."""
+        return {
+            "candidates": [candidate.to_dict() for candidate in self.candidates],
+            "measure": _stated(self.measure),
+            "require": _stated(self.require) | {"accuracy": _stated(self.require.accuracy)},
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._asdict() | self.work() | {"excluded": [entry._asdict() for entry in self.excluded]}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Plan":
+        return cls(**data)._replace(
+            candidates=tuple(map(Candidate.from_dict, data["candidates"])),
+            excluded=tuple(Exclusion(**entry) for entry in data["excluded"]),
+            measure=Measure(**data["measure"]),
+            require=Require(**data["require"])._replace(accuracy=_accuracy_from(data["require"]["accuracy"])),
+        )
+
+
+# The last field that each part had in format 1. New fields go after it.
+_LAST_OF_FORMAT_1 = {Accuracy: "min_cosine", Measure: "budget", Require: "min_speedup", Candidate: "accuracy"}
+
+
+def _accuracy_from(data: Mapping[str, Any]) -> Accuracy:
+    return Accuracy(**data)._replace(outputs=tuple(data.get("outputs", ())))
+
+
+def _stated(part: Accuracy | Measure | Require | Candidate) -> dict[str, Any]:
+    """Return its fields, less the newer ones at their defaults: a new key must not empty every cache."""
+    newer = part._fields[part._fields.index(_LAST_OF_FORMAT_1[type(part)]) + 1 :]
+    return {
+        name: list(value) if type(value) is tuple else value
+        for name, value in part._asdict().items()
+        if name not in newer or value != part._field_defaults[name]
+    }

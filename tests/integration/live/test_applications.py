@@ -1,0 +1,46 @@
+"""Unmodified applications give the same results under `learn` and `run` as without."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.support import applications
+from tests.support.commands import COMMAND
+
+pytestmark = pytest.mark.external
+POLICY = "{version: 1, rules: [{id: only, prefer: [cpu], measure: {effort: rapid}}]}"
+REPORT = """
+import json, sys
+live = sys.modules.get("policy_engine.live.scheduler")
+decisions = [each.server.backend.decision for each in live.governors] if live else []
+print(json.dumps([result, [each and each.source for each in decisions]]))
+"""
+
+
+@pytest.mark.parametrize(("name", "models"), [("rapidocr", 3), ("piper", 1), ("fastembed", 1)])
+def test_same_results_under_learn_and_run(name, models, tmp_path, write_policy):
+    code, arguments, environment = getattr(applications, name)(tmp_path)
+    environment["ORT_POLICY"] = str(write_policy(POLICY))
+
+    def start(*before):
+        command = [*before, sys.executable, "-c", code + REPORT, *arguments]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.splitlines()
+
+    plain, _ = json.loads(start()[0])
+    first, *table = start(*COMMAND, "learn", "--")
+    print("\n".join(table))
+    learned, sources = json.loads(first)
+    assert plain and learned == plain and sources == [None] * models
+    assert all(" cpu" in row for row in table[1 : 1 + models])
+
+    served, sources = json.loads(start(*COMMAND, "run", "--")[0])
+    assert sources == ["cache"] * models
+    if name == "rapidocr":
+        assert served == plain and "Invoice" in plain[0]
+    else:
+        np.testing.assert_allclose(served, plain, atol=2e-3)
