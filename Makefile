@@ -5,7 +5,7 @@ PARALLEL_TESTS := $(BIN)/python -m pytest -n 2 --dist worksteal
 EMULATORS := qemu-user-static wine wine64
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-external test-all test-oldest test-platforms lint bench soak fuzz docs setup
+.PHONY: demo test test-external test-long test-all test-oldest test-platforms lint bench soak fuzz docs setup
 
 demo: $(STAMP)
 	$(BIN)/python examples/demo.py
@@ -14,10 +14,13 @@ test: $(STAMP)
 	$(PARALLEL_TESTS) -m "not external and not slow"
 
 test-external: $(STAMP)
-	$(BIN)/python -m pytest -m "external or slow"
+	$(PARALLEL_TESTS) -m "slow and not external"
+	$(BIN)/python -m pytest -m "external and not long"
 
-test-all: $(STAMP)
-	$(BIN)/python -m pytest
+test-long: $(STAMP)
+	$(BIN)/python -m pytest -m long
+
+test-all: test test-external test-long test-oldest test-platforms
 
 # Windows under Wine and aarch64 under qemu. It installs both with apt, so it needs root if they are missing.
 test-platforms: $(STAMP)
@@ -27,7 +30,7 @@ test-platforms: $(STAMP)
 # Newer platformdirs declares a pytest plugin, which the oldest lacks. The deselected test needs the extra `quantize`.
 test-oldest: $(STAMP)
 	$(BIN)/python -m tests.support.environments onnxruntime==1.24.4 ml_dtypes==0.5.0 -- $(PARALLEL_TESTS) -m "not external" \
-		-p no:platformdirs --deselect 'tests/unit/plugins/test_lossy_transforms.py::test_an_old_model_is_converted_too[int8-static]'
+		-p no:platformdirs --deselect 'tests/unit/plugins/transforms/test_lossy.py::test_an_old_model_is_converted_too[int8-static]'
 
 lint: $(STAMP)
 	$(BIN)/ruff check .

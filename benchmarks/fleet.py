@@ -13,7 +13,7 @@ from benchmarks.report import targets
 from benchmarks.tooling import host_facts
 from policy_engine.fleet import reports
 from policy_engine.fleet.manifest import bucket
-from tests.integration.fleet.simulation import outcome, report, rollout
+from tests.support.fleet_simulation import outcome, report, rollout
 
 HOSTS, SIMULATIONS = 100_000, 200
 

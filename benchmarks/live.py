@@ -57,12 +57,12 @@ print(json.dumps(times))
 SERVICE = """
 import json
 interval, seconds = map(float, sys.argv[2:])
-governor, started, latencies = getattr(session, "_ort_policy", None), time.perf_counter(), []
+controller, started, latencies = getattr(session, "_ort_policy", None), time.perf_counter(), []
 for count in range(int(seconds / interval)):
     due = started + count * interval
     time.sleep(max(0, due - time.perf_counter()))
     session.run(None, feed)
-    if governor is None or governor.tuning:
+    if controller is None or controller.tuning:
         latencies.append(time.perf_counter() - due)
     elif latencies:
         break

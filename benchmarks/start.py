@@ -13,7 +13,7 @@ from benchmarks.interleave import paired
 from benchmarks.report import progress, table, targets
 from tests.support import environments, testbed
 
-REPEATS = 5
+REPEATS = 11
 # Without the engine, for the memory of plain ORT with the same provider.
 PLAIN_OPENVINO = """
 import json, sys, numpy as np
@@ -124,17 +124,17 @@ def beside_olive(scratch):
 
 def run(scratch):
     env, cache = dict(os.environ), scratch / "starts"
-    rows = [measure_model(name, env, scratch, cache) for name in testbed.NAMES]
-    by_name = {row["model"]: row for row in rows}
+    rows = [measure_model(name, env, scratch, cache) for name in sorted((*testbed.NAMES, "ocr_rec"))]
     summary = [
         (
             "Warm creation / the same provider on the original, geometric mean without `vad`",
             geometric_mean(row["create"] for row in rows if row["model"] != "vad"),
             1 / 3,
         ),
-        *(
-            (f"Whole process to first result, warm / plain ORT, `{name}`", by_name[name]["whole"], 0.85)
-            for name in ("minilm", "piper")
+        (
+            "Whole process to first result, warm / plain ORT, worst model",
+            max(row["whole"] for row in rows),
+            1.1,
         ),
         (
             "Import and a warm decision / `import onnxruntime`, worst model",

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from policy_engine import log as log  # now, so that loguru is silent until the application enables it
 from policy_engine.errors import (
     FleetError,
     ModelError,

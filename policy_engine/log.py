@@ -1,15 +1,15 @@
-"""Logs through loguru, without importing it until someone could be listening.
+"""The log. It goes to loguru, which is imported only if it is asked for: that takes as long as ORT.
 
-loguru takes as long to import as ORT. An application that calls `logger.enable("policy_engine")` has
-imported it already, and nothing else needs it.
+As loguru asks of a library, the package is disabled there until the application enables it.
 """
 
 import contextlib
+import importlib.util
 import os
 import sys
 import warnings
-from functools import cache
-from typing import Any
+from importlib.machinery import ModuleSpec
+from typing import Any, cast
 
 from policy_engine.errors import PolicyEngineWarning
 
@@ -39,23 +39,46 @@ def caution(message: str) -> None:
 
 def _log(level: str, message: str) -> None:
     asked = os.environ.get("ORT_POLICY_LOG", "").strip().upper()
-    if asked in LEVELS:
-        if LEVELS.index(level) >= LEVELS.index(asked):
-            _logger().opt(depth=2).log(level, message)
-    elif "loguru" in sys.modules and _enabled_by_name():
-        _logger().opt(depth=2).log(level, message)
+    is_wanted = LEVELS.index(level) >= LEVELS.index(asked) if asked in LEVELS else sys.modules.get("loguru")
+    if is_wanted:
+        from loguru import logger
+
+        if asked in LEVELS:
+            logger.enable(PACKAGE)
+        logger.opt(depth=2).log(level, message)
 
 
-def _enabled_by_name() -> bool:
-    """Whether the application has called `logger.enable` with this package's name."""
-    # Through loguru's public API, a package that was enabled looks the same as one that was never named.
-    # The usual disable() on import would undo an enable() that came before it.
-    activations = getattr(getattr(_logger(), "_core", None), "activation_list", ())
-    return any(on and prefix.startswith(PACKAGE + ".") for prefix, on in activations)
+class _DisableOnImport:
+    """An import hook that disables the package in loguru, before the application can enable it.
+
+    Doing so at the first message would undo the application's `logger.enable`.
+    """
+
+    _loader: Any = None  # loguru's own
+    _is_searching = False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != "loguru" or self._is_searching:
+            return None
+        self._is_searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._is_searching = False
+        if spec and spec.loader and name not in sys.modules:
+            self._loader, spec.loader = spec.loader, cast(Any, self)
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> object:
+        return self._loader.create_module(spec)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        module.logger.disable(PACKAGE)
 
 
-@cache
-def _logger() -> Any:
-    from loguru import logger
-
-    return logger
+if sys.modules.get("loguru"):
+    importlib.import_module("loguru").logger.disable(PACKAGE)
+else:
+    sys.meta_path.insert(0, _DisableOnImport())

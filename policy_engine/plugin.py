@@ -1,15 +1,24 @@
 """The public names for plugin authors."""
 
+from typing import TYPE_CHECKING
+
 from policy_engine.facts.cgroups import cpu_quota, memory_limit
-from policy_engine.model.inspection import parse as parse_model
-from policy_engine.policy.types import Condition, FactTest, Rule
 from policy_engine.policy.values import version_tuple
-from policy_engine.registry.checks import DeviceCheck, Finding, PolicyCheck, Subject
-from policy_engine.registry.exporters import Export, Exporter
-from policy_engine.registry.hookspecs import hookimpl
+from policy_engine.registry.hooks import (
+    DeviceCheck,
+    Export,
+    Exporter,
+    Finding,
+    Host,
+    ModelProbe,
+    PolicyCheck,
+    Probe,
+    Subject,
+    Traffic,
+    hookimpl,
+)
+from policy_engine.registry.installed import installed_version
 from policy_engine.registry.plugins import declared_providers
-from policy_engine.registry.probe import Host, ModelProbe, Probe
-from policy_engine.registry.traffic import Traffic
 from policy_engine.runtime.options import spell_options
 from policy_engine.runtime.ort import built_in_providers, import_ort
 from policy_engine.types.declarations import (
@@ -28,6 +37,26 @@ from policy_engine.types.declarations import (
 )
 from policy_engine.types.model_info import ModelInfo
 from policy_engine.types.plan import Candidate
+
+if TYPE_CHECKING:
+    from policy_engine.model.inspection import parse as parse_model
+    from policy_engine.policy.types import Condition, FactTest, Rule
+else:
+    # Every start imports this module, and only checks and exporters need these names.
+    _LAZY = {
+        "Condition": "policy.types:Condition",
+        "FactTest": "policy.types:FactTest",
+        "Rule": "policy.types:Rule",
+        "parse_model": "model.inspection:parse",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        import pkgutil
+
+        return pkgutil.resolve_name(f"policy_engine.{_LAZY[name]}")
+
 
 __all__ = [
     "Blocker",
@@ -62,6 +91,7 @@ __all__ = [
     "declared_providers",
     "hookimpl",
     "import_ort",
+    "installed_version",
     "memory_limit",
     "parse_model",
     "spell_options",

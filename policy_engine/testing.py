@@ -20,15 +20,15 @@ from policy_engine.policy.parser.conditions import read_match
 from policy_engine.policy.parser.nodes import from_python, start_of
 from policy_engine.policy.parser.reader import Reader
 from policy_engine.policy.parser.session_settings import CONFIG_KEYS, read_overrides
+from policy_engine.registry.hooks import Host
 from policy_engine.registry.installed import EntryPoint, all_entry_points
 from policy_engine.registry.plugins import Registry, load_registry
-from policy_engine.registry.probe import Host
 from policy_engine.registry.validation import transform_fault
 from policy_engine.review.lint.values import is_possible
 from policy_engine.runtime import compiled
-from policy_engine.runtime.options import Launch, Unavailable
+from policy_engine.runtime.options import SessionSpec, Unavailable
 from policy_engine.runtime.session import open_session
-from policy_engine.tuning.accuracy import build_reference, compare
+from policy_engine.tuning.accuracy import compare, right_answer
 from policy_engine.types.declarations import (
     CPU,
     Context,
@@ -84,7 +84,7 @@ def read_facts(plugin: ModuleType, host: Host) -> dict[str, FactValue]:
 def check_plugin(plugin: ModuleType) -> None:
     """Raises where the plugin's declarations are wrong, or clash with the built-in ones."""
     own = _entry(plugin)
-    others = [each for each in all_entry_points() if each.built_in and each.target != own.target]
+    others = [entry for entry in all_entry_points() if entry.built_in and entry.target != own.target]
     registry = _loaded([*others, own])
     if found := read_facts(plugin, FakeHost()):
         raise AssertionError(f"on a device with no files, its probes find {found}")
@@ -116,21 +116,21 @@ def check_transform(
     if not transform.applies(info):
         return None
     providers = load_registry().vocabulary.providers
-    launch = Launch(Candidate(CPU, CPU, session={"graph_optimization_level": "basic"}))
+    spec = SessionSpec(Candidate(CPU, CPU, session={"graph_optimization_level": "basic"}))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        original = open_session(source, compiled.saving_graph(launch, folder), providers)
+        original = open_session(source, compiled.saving_graph(spec, folder), providers)
         result: ModelProto | None = transform.apply(
-            load_whole(folder), *[samples[::2]] * transform.calibrates
+            load_whole(folder), *([samples[::2]] if transform.calibrates else [])
         )
         if result is None:
             return None
         save_whole(copy.deepcopy(result), folder)
-        made = open_session(os.path.join(folder, MODEL_FILE), Launch(Candidate(CPU, CPU)), providers)
+        made = open_session(os.path.join(folder, MODEL_FILE), SessionSpec(Candidate(CPU, CPU)), providers)
         try:
-            compiled.corrections(compiled.signature_of(original), compiled.signature_of(made))
+            compiled.signature_changes(compiled.signature_of(original), compiled.signature_of(made))
         except Unavailable as error:
             raise AssertionError(f"{transform.name}: {error}") from None
-        references = [build_reference([_answer(original, feed) for _ in range(2)]) for feed in samples]
+        references = [right_answer([_answer(original, feed) for _ in range(2)]) for feed in samples]
         answers = [_answer(made, feed) for feed in samples]
     if fault := compare(references, answers, Accuracy(check=transform.exact)).fault:
         raise AssertionError(f"{transform.name} is not exact: {fault}")
@@ -138,14 +138,16 @@ def check_transform(
 
 
 def _answer(session: Any, feed: Mapping[str, Any]) -> dict[str, Any]:
-    return dict(zip((each.name for each in session.get_outputs()), session.run(None, feed), strict=True))
+    return dict(zip((output.name for output in session.get_outputs()), session.run(None, feed), strict=True))
 
 
 def _check_declaration(transform: Transform) -> None:
     if fault := transform_fault(transform, {}):
         raise AssertionError(f"the plugin {fault}")
     try:
-        inspect.signature(transform.apply).bind(*["model", "samples"][: 1 + transform.calibrates])
+        inspect.signature(transform.apply).bind(
+            *(["model", "samples"] if transform.calibrates else ["model"])
+        )
     except TypeError:
         wanted = "a model and samples" if transform.calibrates else "a model alone"
         raise AssertionError(f"`apply` of {transform.name} must take {wanted}") from None
@@ -197,7 +199,9 @@ def _check_provider(provider: Provider, vocabulary: Vocabulary) -> None:
             )
             used += [provider.defaults(context)] if provider.defaults else []
             used += (
-                [each for group in provider.variants(context) for each in group] if provider.variants else []
+                [variant for group in provider.variants(context) for variant in group]
+                if provider.variants
+                else []
             )
     named = {name for settings in used for name in settings.options}
     named |= {name for pair in provider.conflicts for name in pair} | {provider.device_option} - {""}

@@ -33,7 +33,7 @@ def format_size(size: int) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def name_choice(candidate: str, is_rewritten: bool) -> str:
@@ -78,17 +78,19 @@ def detail_lines(trial: Data) -> list[str]:
     """Return `describe_trial` as lines, with the latency of each shape where several were timed."""
     lines = [f"{topic}: {words}" for topic, words in describe_trial(trial).items()]
     if len(set(name_shapes(timed := trial["by_shape"]))) > 1:
-        times = (format_duration(each["latency_ms"]) for each in timed)
+        times = (format_duration(sample["latency_ms"]) for sample in timed)
         lines.append("by shape: " + ", ".join(map("{} {}".format, name_shapes(timed), times)))
     return lines
 
 
 def name_shapes(timed: Sequence[Data]) -> list[str]:
     """Return a short name for each of a trial's `by_shape`: the sizes that tell it from the others."""
-    shapes = [each["shapes"] for each in timed]
-    inputs = list(dict.fromkeys(name for each in shapes for name in each))
-    inputs = [
-        name for name in inputs if any(each.get(name) != shapes[0].get(name) for each in shapes)
-    ] or inputs
-    sizes = [dict.fromkeys("x".join(map(str, each.get(name) or [1])) for name in inputs) for each in shapes]
-    return [f"[{' and '.join(each)}]" for each in sizes]
+    feeds = [sample["shapes"] for sample in timed]
+    inputs = list(dict.fromkeys(name for feed in feeds for name in feed))
+    varying = [name for name in inputs if any(feed.get(name) != feeds[0].get(name) for feed in feeds)]
+
+    def show(feed: Data) -> str:
+        sizes = ("x".join(map(str, feed.get(name) or [1])) for name in varying or inputs)
+        return f"[{' and '.join(dict.fromkeys(sizes))}]"
+
+    return list(map(show, feeds))

@@ -19,14 +19,20 @@ def cache_dir(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     folder = tmp_path / "cache"
     monkeypatch.setenv("ORT_POLICY_CACHE_DIR", str(folder))
+    monkeypatch.setattr("policy_engine.registry.installed._cache", None)  # an earlier test's engine set it
     return folder
 
 
 @pytest.fixture(autouse=True)
 def calm_machine(request, monkeypatch):
     """What else runs here must not change a result, unless the test is about that."""
-    if "busy_machine" not in request.fixturenames:
+    if "shipped_settings" not in request.fixturenames:
         monkeypatch.setattr("policy_engine.tuning.stats._DISTURBED", 2)
+
+
+@pytest.fixture
+def shipped_settings():
+    """Leaves busy detection on."""
 
 
 @pytest.fixture

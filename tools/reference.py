@@ -22,7 +22,7 @@ def render() -> str:
         _table(
             ("Fact", "Type", "Keyed", "Meaning"),
             (
-                (f"`{name}`", "size" if fact.size else fact.type, "yes" * fact.keyed, fact.doc)
+                (f"`{name}`", "size" if fact.size else fact.type, "yes" if fact.keyed else "", fact.doc)
                 for name, fact in sorted(facts.items())
             ),
         ),
@@ -38,8 +38,8 @@ def render() -> str:
         _table(
             ("Transform", "Kind", "What it does"),
             (
-                (f"`{each.name}`", "exact" if each.exact else "lossy", each.doc)
-                for each in sorted(transforms.values(), key=lambda each: not each.exact)
+                (f"`{transform.name}`", "exact" if transform.exact else "lossy", transform.doc)
+                for transform in sorted(transforms.values(), key=lambda transform: not transform.exact)
             ),
         ),
     ]
@@ -53,8 +53,8 @@ def _spellings(fact: Fact) -> tuple[str, str, str]:
     for alias, value in fact.aliases.items():
         wrong[value].append(alias)
     corrected = "; ".join(f"{', '.join(aliases)} → `{value}`" for value, aliases in wrong.items())
-    known = ", ".join(f"`{each}`" for each in fact.values)
-    return f"`{fact.name}`", known + ", ..." * bool(known and fact.form), corrected
+    known = ", ".join(f"`{value}`" for value in fact.values)
+    return f"`{fact.name}`", f"{known}, ..." if known and fact.form else known, corrected
 
 
 def _provider(provider: Provider) -> Iterator[str]:
@@ -82,9 +82,11 @@ def _provider(provider: Provider) -> Iterator[str]:
 
 
 def _option(option: Option) -> tuple[str, str]:
-    notes = [option.doc, "always refused" * (option.type == "pointer")]
+    notes = [option.doc, "always refused" if option.type == "pointer" else ""]
     notes.append("can lower precision" if option.lowers_precision else "")
-    return ", ".join(f"`{each}`" for each in option.choices) or option.type, "; ".join(filter(None, notes))
+    return ", ".join(f"`{choice}`" for choice in option.choices) or option.type, "; ".join(
+        filter(None, notes)
+    )
 
 
 def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:

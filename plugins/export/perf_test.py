@@ -22,7 +22,7 @@ _DEFAULTS = (("enable_cpu_mem_arena", True), ("enable_mem_pattern", True), ("exe
 def export(request: Export) -> dict[str, str]:
     facts, providers = request.device(), request.vocabulary.providers
     plan = request.plan()
-    lines = [f"# {each.candidate} is {each.status}" for each in plan.excluded]
+    lines = [f"# {exclusion.candidate} is {exclusion.status}" for exclusion in plan.excluded]
     if request.shapes:
         lines.append(
             "# These run the model as it is. For pinned shapes, give them the file of --format model."

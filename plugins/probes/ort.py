@@ -5,7 +5,6 @@ import importlib.util
 import re
 import sys
 from collections.abc import Iterator
-from importlib import metadata
 from pathlib import Path
 
 from policy_engine import PolicyEngineError
@@ -20,9 +19,9 @@ from policy_engine.plugin import (
     declared_providers,
     hookimpl,
     import_ort,
+    installed_version,
 )
 
-from ..wheels import version_of
 from . import spellings
 
 FACTS = (
@@ -62,7 +61,8 @@ def read_ort(host: Host) -> dict[str, object]:
             provider.name
             for provider in declared_providers().values()
             # Registering a wheel's library would run its code outside a trial, so its presence is enough.
-            if provider.ort_name in built_in or (provider.wheel and version_of(provider.wheel.distribution))
+            if provider.ort_name in built_in
+            or (provider.wheel and installed_version(provider.wheel.distribution))
         },
     }
 
@@ -86,9 +86,11 @@ def ort_policy_checks() -> list[DeviceCheck]:
 def _check_builds(host: Host, facts: Facts) -> Iterator[Finding]:
     if not host.local:
         return
+    from importlib import metadata
+
     builds = sorted(
         name
-        for name in {_normalise(each.metadata.json.get("name", "")) for each in metadata.distributions()}
+        for name in {_normalise(found.metadata.json.get("name", "")) for found in metadata.distributions()}
         if "onnxruntime" in name
         and any(file.as_posix() == "onnxruntime/__init__.py" for file in metadata.files(name) or ())
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from policy_engine.plugin import Context, Option, Provider, Scalar, Settings, hookimpl
+from policy_engine.plugin import Context, Option, Provider, Scalar, Settings
 
 from ..mobile.coverage import estimator
 
@@ -28,7 +28,7 @@ def _variants(context: Context) -> list[list[Settings]]:
     groups = [] if _defaults(context).options else [[Settings(options={"ModelFormat": "MLProgram"})]]
     if context.effort != "rapid":
         groups.append(
-            [Settings(options={"MLComputeUnits": each}) for each in ("CPUAndNeuralEngine", "CPUAndGPU")]
+            [Settings(options={"MLComputeUnits": units}) for units in ("CPUAndNeuralEngine", "CPUAndGPU")]
         )
     if context.effort == "exhaustive":
         groups.append([Settings(options={"SpecializationStrategy": "FastPrediction"})])
@@ -44,7 +44,7 @@ def _remedies(context: Context, status: str) -> list[Settings]:
     if not is_program and "ModelFormat" not in context.options:
         return [Settings(options={"ModelFormat": "MLProgram"})]
     # For a format that is given, the GPU is more exact than the Neural Engine.
-    return [Settings(options={"MLComputeUnits": "CPUAndGPU"})] * (status == "wrong_output")
+    return [Settings(options={"MLComputeUnits": "CPUAndGPU"})] if status == "wrong_output" else []
 
 
 def _translate(options: Mapping[str, Scalar], _from_wheel: bool) -> Mapping[str, Scalar]:
@@ -53,22 +53,18 @@ def _translate(options: Mapping[str, Scalar], _from_wheel: bool) -> Mapping[str,
     return options
 
 
-@hookimpl
-def ort_policy_providers() -> list[Provider]:
-    return [
-        Provider(
-            name="coreml",
-            ort_name="CoreMLExecutionProvider",
-            estimate=estimator("coreml"),
-            install="pip install onnxruntime, on macOS",
-            requires={"os.name": ["macos", "ios"]},
-            needs="macOS or iOS",
-            options=OPTIONS,
-            cache_options=lambda folder: {"ModelCacheDirectory": folder},
-            cache_in_place=True,  # Core ML specializes a model anew for every path
-            defaults=_defaults,
-            remedies=_remedies,
-            variants=_variants,
-            translate=_translate,
-        )
-    ]
+PROVIDER = Provider(
+    name="coreml",
+    ort_name="CoreMLExecutionProvider",
+    estimate=estimator("coreml"),
+    install="pip install onnxruntime, on macOS",
+    requires={"os.name": ["macos", "ios"]},
+    needs="macOS or iOS",
+    options=OPTIONS,
+    cache_options=lambda folder: {"ModelCacheDirectory": folder},
+    cache_in_place=True,  # Core ML specializes a model anew for every path
+    defaults=_defaults,
+    remedies=_remedies,
+    variants=_variants,
+    translate=_translate,
+)

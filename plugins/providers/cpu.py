@@ -1,6 +1,6 @@
 """ORT's own CPU provider. docs/measuring.md gives the measurements behind its variants."""
 
-from policy_engine.plugin import Context, Provider, Settings, hookimpl, version_tuple
+from policy_engine.plugin import Context, Provider, Settings, version_tuple
 
 from .variants import fewer_threads, has_convolutions, has_operator
 
@@ -31,10 +31,6 @@ def _variants(context: Context) -> list[list[Settings]]:
     return groups
 
 
-@hookimpl
-def ort_policy_providers() -> list[Provider]:
-    return [
-        Provider(
-            name="cpu", ort_name="CPUExecutionProvider", on_cpu=True, compiled="graph", variants=_variants
-        )
-    ]
+PROVIDER = Provider(
+    name="cpu", ort_name="CPUExecutionProvider", on_cpu=True, compiled="graph", variants=_variants
+)

@@ -7,21 +7,18 @@ from typing import Any
 
 from policy_engine.plugin import (
     Context,
-    DeviceCheck,
     Facts,
     Finding,
     Host,
     Option,
     Provider,
     Settings,
-    hookimpl,
     import_ort,
     version_tuple,
 )
 
 from ..probes.gpu.nvidia import free_memory
-from ..probes.gpu.nvidia_libraries import cuda_libraries, torch_cuda
-from ..wheels import nvidia_versions
+from ..probes.gpu.nvidia_libraries import cuda_libraries, nvidia_versions, torch_cuda
 from .variants import has_convolutions
 
 ARENA_STRATEGY = Option("text", "", ("kNextPowerOfTwo", "kSameAsRequested"))
@@ -90,7 +87,7 @@ def _variants(context: Context) -> list[list[Settings]]:
     return groups
 
 
-def _check_libraries(host: Host, facts: Facts) -> Iterator[Finding]:
+def check_libraries(host: Host, facts: Facts) -> Iterator[Finding]:
     if "ort.cuda" not in facts:
         return
     major, version = _major(facts["ort.cuda"]), version_tuple(str(facts.get("ort.version", 0)))
@@ -117,22 +114,13 @@ def _major(version: object) -> int:
     return int(str(version).partition(".")[0])
 
 
-@hookimpl
-def ort_policy_checks() -> list[DeviceCheck]:
-    return [DeviceCheck("cuda", _check_libraries)]
-
-
-@hookimpl
-def ort_policy_providers() -> list[Provider]:
-    return [
-        Provider(
-            name="cuda",
-            ort_name="CUDAExecutionProvider",
-            options=OPTIONS,
-            # With ORT's own default, a model that TF32 makes inaccurate would lose the GPU altogether.
-            defaults=lambda _: Settings(options={"use_tf32": False}),
-            variants=_variants,
-            libraries=cuda_libraries,
-            **NVIDIA,
-        )
-    ]
+PROVIDER = Provider(
+    name="cuda",
+    ort_name="CUDAExecutionProvider",
+    options=OPTIONS,
+    # With ORT's own default, a model that TF32 makes inaccurate would lose the GPU altogether.
+    defaults=lambda _: Settings(options={"use_tf32": False}),
+    variants=_variants,
+    libraries=cuda_libraries,
+    **NVIDIA,
+)

@@ -1,6 +1,6 @@
 """Microsoft's DirectML. It keeps no compiled work."""
 
-from policy_engine.plugin import Context, Option, Provider, Settings, hookimpl, import_ort
+from policy_engine.plugin import Context, Option, Provider, Settings, import_ort
 
 _ORT_NAME = "DmlExecutionProvider"
 _NO_DEVICE = (
@@ -24,32 +24,28 @@ def _variants(context: Context) -> list[list[Settings]]:
 
 def _adapter(rank: int) -> int | None:
     """Return DXGI's index of the adapter of this rank by speed. Given no index, ORT takes the fastest."""
-    offered = (each for each in import_ort().get_ep_devices() if each.ep_name == _ORT_NAME)
-    for about in (each.device.metadata for each in offered):
+    offered = (device for device in import_ort().get_ep_devices() if device.ep_name == _ORT_NAME)
+    for about in (adapter.device.metadata for adapter in offered):
         if about.get("DxgiHighPerformanceIndex") == str(rank):
             return int(about["DxgiAdapterNumber"])
     return None
 
 
-@hookimpl
-def ort_policy_providers() -> list[Provider]:
-    return [
-        Provider(
-            name="directml",
-            ort_name=_ORT_NAME,
-            install="pip install onnxruntime-directml, in place of onnxruntime",
-            requires={"os.name": "windows"},
-            needs="Windows with a DirectX 12 GPU",
-            options=OPTIONS,
-            booleans=("false", "true"),
-            conflicts=[("device_id", "performance_preference"), ("device_id", "device_filter")],
-            device_option="device_id",
-            device_id=_adapter,
-            session={"enable_mem_pattern": False, "execution_mode": "sequential"},
-            one_run_at_a_time=True,
-            variants=_variants,
-            # A driver's metacommands may compute in lower precision, and some are faulty.
-            remedies=lambda _, status: [_NO_METACOMMANDS] * (status != "low_coverage"),
-            no_device=_NO_DEVICE,
-        )
-    ]
+PROVIDER = Provider(
+    name="directml",
+    ort_name=_ORT_NAME,
+    install="pip install onnxruntime-directml, in place of onnxruntime",
+    requires={"os.name": "windows"},
+    needs="Windows with a DirectX 12 GPU",
+    options=OPTIONS,
+    booleans=("false", "true"),
+    conflicts=[("device_id", "performance_preference"), ("device_id", "device_filter")],
+    device_option="device_id",
+    device_id=_adapter,
+    session={"enable_mem_pattern": False, "execution_mode": "sequential"},
+    one_run_at_a_time=True,
+    variants=_variants,
+    # A driver's metacommands may compute in lower precision, and some are faulty.
+    remedies=lambda _, status: [] if status == "low_coverage" else [_NO_METACOMMANDS],
+    no_device=_NO_DEVICE,
+)

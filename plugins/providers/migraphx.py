@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from policy_engine.plugin import Context, Option, Provider, Scalar, Settings, hookimpl
+from policy_engine.plugin import Context, Option, Provider, Scalar, Settings
 
 from .cuda import ARENA_STRATEGY
 
@@ -41,35 +41,31 @@ def _libraries() -> dict[str, str | None]:
     """A library's file is named after its full version."""
     folder = Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "lib")
     return {
-        name: max((each.name for each in folder.glob(f"{name}.so.*")), key=len, default=None)
+        name: max((file.name for file in folder.glob(f"{name}.so.*")), key=len, default=None)
         for name in ("libmigraphx_c", "libamdhip64")
     }
 
 
 def _free_memory(device: int) -> int | None:
-    cards = sorted(each.parent.resolve() for each in _DRM.glob("renderD*/device/mem_info_vram_total"))
+    cards = sorted(file.parent.resolve() for file in _DRM.glob("renderD*/device/mem_info_vram_total"))
     if len(cards) != 1 or device:  # HIP numbers several GPUs in an order of its own
         return None
     total, used = (int((cards[0] / f"mem_info_vram_{name}").read_text()) for name in ("total", "used"))
     return total - used
 
 
-@hookimpl
-def ort_policy_providers() -> list[Provider]:
-    return [
-        Provider(
-            name="migraphx",
-            ort_name="MIGraphXExecutionProvider",
-            install="pip install onnxruntime-migraphx, in place of onnxruntime",
-            replaces=["rocm"],
-            requires={"gpu.vendor": "amd"},
-            needs="an AMD GPU",
-            options=OPTIONS,
-            device_option="device_id",
-            cache_options=lambda folder: {"migraphx_model_cache_dir": folder},
-            variants=_variants,
-            libraries=_libraries,
-            free_memory=_free_memory,
-            translate=_translate,
-        )
-    ]
+PROVIDER = Provider(
+    name="migraphx",
+    ort_name="MIGraphXExecutionProvider",
+    install="pip install onnxruntime-migraphx, in place of onnxruntime",
+    replaces=["rocm"],
+    requires={"gpu.vendor": "amd"},
+    needs="an AMD GPU",
+    options=OPTIONS,
+    device_option="device_id",
+    cache_options=lambda folder: {"migraphx_model_cache_dir": folder},
+    variants=_variants,
+    libraries=_libraries,
+    free_memory=_free_memory,
+    translate=_translate,
+)

@@ -1,6 +1,6 @@
 """Android's NNAPI. It has flags and no options, and keeps no compiled work."""
 
-from policy_engine.plugin import Flag, Provider, hookimpl
+from policy_engine.plugin import Flag, Provider
 
 from ..mobile.coverage import estimator
 
@@ -16,18 +16,14 @@ FLAGS = {
 }
 
 
-@hookimpl
-def ort_policy_providers() -> list[Provider]:
-    return [
-        Provider(
-            name="nnapi",
-            ort_name="NnapiExecutionProvider",
-            estimate=estimator("nnapi"),
-            install="no pip wheel has it; use onnxruntime-android, or Termux's python-onnxruntime",
-            requires={"any": [{"os.name": "android"}, {"android.api_level": {"gte": 1}}]},
-            needs="Android",
-            flags=FLAGS,
-            conflicts=[("CPU_DISABLED", "CPU_ONLY")],
-            static_shapes=True,
-        )
-    ]
+PROVIDER = Provider(
+    name="nnapi",
+    ort_name="NnapiExecutionProvider",
+    estimate=estimator("nnapi"),
+    install="no pip wheel has it; use onnxruntime-android, or Termux's python-onnxruntime",
+    requires={"any": [{"os.name": "android"}, {"android.api_level": {"gte": 1}}]},
+    needs="Android",
+    flags=FLAGS,
+    conflicts=[("CPU_DISABLED", "CPU_ONLY")],
+    static_shapes=True,
+)

@@ -8,9 +8,16 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from policy_engine.plugin import Context, Option, Provider, Scalar, Settings, Wheel, hookimpl
+from policy_engine.plugin import (
+    Context,
+    Option,
+    Provider,
+    Scalar,
+    Settings,
+    Wheel,
+    installed_version,
+)
 
-from ..wheels import version_of
 from .variants import fewer_threads
 
 OPTIONS = {
@@ -78,8 +85,9 @@ def _variants(context: Context) -> list[list[Settings]]:
 def _remedies(context: Context, status: str) -> list[Settings]:
     """The GPU and the NPU compute in float16 by default. The NPU has no float32, only a more exact mode."""
     device = _device(context.options)
-    precision = "FP32" if device.startswith("GPU") else "ACCURACY"
-    return [Settings(options={"precision": precision})] * (status == "wrong_output" and device != "CPU")
+    if status != "wrong_output" or device == "CPU":
+        return []
+    return [Settings(options={"precision": "FP32" if device.startswith("GPU") else "ACCURACY"})]
 
 
 def _translate(options: Mapping[str, Scalar], from_wheel: bool) -> dict[str, Scalar]:
@@ -113,32 +121,26 @@ def _translate(options: Mapping[str, Scalar], from_wheel: bool) -> dict[str, Sca
 
 def _pick_devices(devices: Sequence[Any], options: Mapping[str, Scalar], _gpu: int) -> Sequence[Any]:
     wanted = _device(options)
-    return [each for each in devices if each.ep_metadata.get("ov_device") in (wanted, f"{wanted}.0")][:1]
-
-
-@hookimpl
-def ort_policy_providers() -> list[Provider]:
-    return [
-        Provider(
-            name="openvino",
-            ort_name="OpenVINOExecutionProvider",
-            install="pip install onnxruntime-ep-openvino",
-            wheel=Wheel(
-                distribution="onnxruntime-ep-openvino", module="onnxruntime_ep_openvino", min_ort="1.23"
-            ),
-            requires={"cpu.arch": "x86_64"},
-            needs="Intel hardware (on other x86-64 CPUs, use the onnxruntime-openvino build instead)",
-            options=OPTIONS,
-            booleans=("false", "true"),
-            compiled="context",
-            defaults=_defaults,
-            variants=_variants,
-            remedies=_remedies,
-            no_device=r"Device \S+ is not available",
-            libraries=lambda: {
-                "the openvino package": version_of("openvino")
-            },  # the build on Windows loads it
-            translate=_translate,
-            pick_devices=_pick_devices,
-        )
+    return [device for device in devices if device.ep_metadata.get("ov_device") in (wanted, f"{wanted}.0")][
+        :1
     ]
+
+
+PROVIDER = Provider(
+    name="openvino",
+    ort_name="OpenVINOExecutionProvider",
+    install="pip install onnxruntime-ep-openvino",
+    wheel=Wheel(distribution="onnxruntime-ep-openvino", module="onnxruntime_ep_openvino", min_ort="1.23"),
+    requires={"cpu.arch": "x86_64"},
+    needs="Intel hardware (on other x86-64 CPUs, use the onnxruntime-openvino build instead)",
+    options=OPTIONS,
+    booleans=("false", "true"),
+    compiled="context",
+    defaults=_defaults,
+    variants=_variants,
+    remedies=_remedies,
+    no_device=r"Device \S+ is not available",
+    libraries=lambda: {"the openvino package": installed_version("openvino")},  # the Windows build loads it
+    translate=_translate,
+    pick_devices=_pick_devices,
+)

@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from policy_engine.plugin import Context, Option, Provider, Scalar, Settings, Wheel, hookimpl
+from policy_engine.plugin import Context, Option, Provider, Scalar, Settings, Wheel
 
 _MODES = ("default", "burst", "balanced", "low_balanced", "high_performance", "sustained_high_performance")
 _MODES_THAT_SAVE = ("power_saver", "low_power_saver", "high_power_saver", "extreme_power_saver")
@@ -78,15 +78,17 @@ def _variants(context: Context) -> list[list[Settings]]:
 
 def _remedies(context: Context, status: str) -> list[Settings]:
     is_imprecise = status == "wrong_output" and _backend(context.options) == "htp"
-    return [Settings(options={"enable_htp_fp16_precision": False})] * is_imprecise
+    return [Settings(options={"enable_htp_fp16_precision": False})] if is_imprecise else []
 
 
 def _translate(options: Mapping[str, Scalar], from_wheel: bool) -> dict[str, Scalar]:
     if not from_wheel:
         foreign = [name for name in options if name in _WHEEL_ONLY]
         foreign += [str(value) for value in options.values() if value in _WHEEL_PRIORITIES]
-        foreign += ["htp_arch 79"] * (options.get("htp_arch") == "79")
-        foreign += ["soc_model by name"] * (not str(options.get("soc_model", 0)).isdecimal())
+        if options.get("htp_arch") == "79":
+            foreign.append("htp_arch 79")
+        if not str(options.get("soc_model", 0)).isdecimal():
+            foreign.append("soc_model by name")
         if foreign:
             raise ValueError(f"only the plugin wheel of this provider takes {', '.join(foreign)}")
     if _backend(options) in ("cpu", "gpu") and (for_htp := [name for name in options if "htp_" in name]):
@@ -103,37 +105,33 @@ def _translate(options: Mapping[str, Scalar], from_wheel: bool) -> dict[str, Sca
 
 def _pick_devices(devices: Sequence[Any], options: Mapping[str, Scalar], _gpu: int) -> Sequence[Any]:
     wanted = {"gpu": "GPU", "cpu": "CPU"}.get(_backend(options), "NPU")
-    return sorted(devices, key=lambda each: each.device.type.name != wanted)[:1]
+    return sorted(devices, key=lambda offered: offered.device.type.name != wanted)[:1]
 
 
-@hookimpl
-def ort_policy_providers() -> list[Provider]:
-    return [
-        Provider(
-            name="qnn",
-            ort_name="QNNExecutionProvider",
-            install="pip install onnxruntime-qnn",
-            wheel=Wheel(distribution="onnxruntime-qnn", module="onnxruntime_qnn", min_ort="1.24.2"),
-            requires={
-                "any": [
-                    {"soc.vendor": "qualcomm"},
-                    {
-                        "soc.vendor": {"exists": False},
-                        "any": [{"cpu.arch": "x86_64"}, {"os.name": "windows"}],
-                    },
-                ]
+PROVIDER = Provider(
+    name="qnn",
+    ort_name="QNNExecutionProvider",
+    install="pip install onnxruntime-qnn",
+    wheel=Wheel(distribution="onnxruntime-qnn", module="onnxruntime_qnn", min_ort="1.24.2"),
+    requires={
+        "any": [
+            {"soc.vendor": "qualcomm"},
+            {
+                "soc.vendor": {"exists": False},
+                "any": [{"cpu.arch": "x86_64"}, {"os.name": "windows"}],
             },
-            needs="a Qualcomm chip, or an x86-64 CPU to emulate one",
-            options=OPTIONS,
-            conflicts=[
-                ("backend_type", "backend_path"),
-                ("offload_graph_io_quantization", "session.disable_cpu_ep_fallback"),
-            ],
-            static_shapes=True,
-            compiled="context",
-            variants=_variants,
-            remedies=_remedies,
-            translate=_translate,
-            pick_devices=_pick_devices,
-        )
-    ]
+        ]
+    },
+    needs="a Qualcomm chip, or an x86-64 CPU to emulate one",
+    options=OPTIONS,
+    conflicts=[
+        ("backend_type", "backend_path"),
+        ("offload_graph_io_quantization", "session.disable_cpu_ep_fallback"),
+    ],
+    static_shapes=True,
+    compiled="context",
+    variants=_variants,
+    remedies=_remedies,
+    translate=_translate,
+    pick_devices=_pick_devices,
+)

@@ -5,10 +5,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from policy_engine.plugin import Context, Option, Provider, Scalar, Settings, hookimpl, import_ort
+from policy_engine.plugin import Context, Option, Provider, Scalar, Settings, import_ort
 
-from ..probes.gpu.nvidia_libraries import cuda_libraries, cuda_major, tensorrt_version
-from ..wheels import tensorrt_package
+from ..probes.gpu.nvidia_libraries import cuda_libraries, cuda_major, tensorrt_package, tensorrt_version
 from .cuda import NVIDIA, preload
 
 _TF32_SWITCH = "NVIDIA_TF32_OVERRIDE"
@@ -70,7 +69,7 @@ def _variants(context: Context) -> list[list[Settings]]:
 
 def _remedies(context: Context, status: str) -> list[Settings]:
     is_half = status == "wrong_output" and bool(context.options.get("trt_fp16_enable"))
-    return [Settings(options={"trt_layer_norm_fp32_fallback": True})] * is_half
+    return [Settings(options={"trt_layer_norm_fp32_fallback": True})] if is_half else []
 
 
 def tf32_switch() -> dict[str, str | None]:
@@ -89,27 +88,24 @@ def _preload() -> None:
 
 def _register_operators(session_options: Any, options: Mapping[str, str]) -> None:
     """ORT registers TensorRT's plugins as operators only for a provider that comes through `providers=`."""
-    import_ort().capi._pybind_state.register_tensorrt_plugins_as_custom_ops(session_options, options)
+    bindings = import_ort().capi.onnxruntime_pybind11_state
+    bindings.register_tensorrt_plugins_as_custom_ops(session_options, options)
 
 
-@hookimpl
-def ort_policy_providers() -> list[Provider]:
-    own: dict[str, Any] = {
-        "install": NVIDIA["install"] + "; TensorRT 10 is a separate install",
-        "preload": _preload,
-    }
-    return [
-        Provider(
-            name="tensorrt",
-            ort_name="TensorrtExecutionProvider",
-            options=OPTIONS,
-            booleans=("False", "True"),  # it refuses 0 and 1
-            cache_options=_cache_options,
-            variants=_variants,
-            remedies=_remedies,
-            precision_hint=TF32_HINT,
-            libraries=_libraries,
-            attached=_register_operators,
-            **NVIDIA | own,
-        )
-    ]
+_UNLIKE_CUDA: dict[str, Any] = {
+    "install": NVIDIA["install"] + "; TensorRT 10 is a separate install",
+    "preload": _preload,
+}
+PROVIDER = Provider(
+    name="tensorrt",
+    ort_name="TensorrtExecutionProvider",
+    options=OPTIONS,
+    booleans=("False", "True"),  # it refuses 0 and 1
+    cache_options=_cache_options,
+    variants=_variants,
+    remedies=_remedies,
+    precision_hint=TF32_HINT,
+    libraries=_libraries,
+    attached=_register_operators,
+    **NVIDIA | _UNLIKE_CUDA,
+)

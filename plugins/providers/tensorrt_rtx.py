@@ -6,10 +6,17 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from policy_engine.plugin import Context, Option, Provider, Scalar, Settings, Wheel, hookimpl
+from policy_engine.plugin import (
+    Context,
+    Option,
+    Provider,
+    Scalar,
+    Settings,
+    Wheel,
+    installed_version,
+)
 
 from ..probes.gpu.nvidia import free_memory
-from ..wheels import version_of
 from .cuda import NVIDIA
 from .tensorrt import TF32_HINT, tf32_switch
 
@@ -45,7 +52,7 @@ def _variants(context: Context) -> list[list[Settings]]:
 
 def _remedies(_context: Context, status: str) -> list[Settings]:
     """CUDA's asynchronous allocator fails on some systems."""
-    return [Settings(options={"nv_use_sync_gpu_allocator": True})] * (status == "failed")
+    return [Settings(options={"nv_use_sync_gpu_allocator": True})] if status == "failed" else []
 
 
 def _preload() -> None:
@@ -57,30 +64,30 @@ def _preload() -> None:
 
 def _pick_devices(devices: Sequence[Any], _options: Mapping[str, Scalar], gpu: int) -> Sequence[Any]:
     """It offers only the GPUs that it supports, each with the id that it would run on."""
-    return [each for at, each in enumerate(devices) if int(each.ep_options.get("device_id", at)) == gpu][:1]
-
-
-@hookimpl
-def ort_policy_providers() -> list[Provider]:
-    installed = next(filter(version_of, (f"{_PACKAGE}-cu13", f"{_PACKAGE}-cu12")), _PACKAGE)
-    capable = {"any": [{"nvidia.compute_capability": each} for each in _CAPABILITIES]}
     return [
-        Provider(
-            name="tensorrt-rtx",
-            ort_name="NvTensorRTRTXExecutionProvider",
-            install=f"pip install {_PACKAGE}",
-            wheel=Wheel(distribution=installed, module=_MODULE, min_ort="1.24"),
-            requires={"all": [NVIDIA["requires"], capable]},
-            needs="a visible NVIDIA GPU of compute capability 8.6, 8.9, or 12.0 and up",
-            options=OPTIONS,
-            preload=_preload,
-            compiled="context",
-            variants=_variants,
-            remedies=_remedies,
-            precision_hint=TF32_HINT,
-            no_device="only supports RTX devices",
-            libraries=tf32_switch,
-            free_memory=free_memory,
-            pick_devices=_pick_devices,
-        )
-    ]
+        device for at, device in enumerate(devices) if int(device.ep_options.get("device_id", at)) == gpu
+    ][:1]
+
+
+def provider() -> Provider:
+    """The declaration, which names the wheel that is installed now."""
+    installed = next(filter(installed_version, (f"{_PACKAGE}-cu13", f"{_PACKAGE}-cu12")), _PACKAGE)
+    capable = {"any": [{"nvidia.compute_capability": test} for test in _CAPABILITIES]}
+    return Provider(
+        name="tensorrt-rtx",
+        ort_name="NvTensorRTRTXExecutionProvider",
+        install=f"pip install {_PACKAGE}",
+        wheel=Wheel(distribution=installed, module=_MODULE, min_ort="1.24"),
+        requires={"all": [NVIDIA["requires"], capable]},
+        needs="a visible NVIDIA GPU of compute capability 8.6, 8.9, or 12.0 and up",
+        options=OPTIONS,
+        preload=_preload,
+        compiled="context",
+        variants=_variants,
+        remedies=_remedies,
+        precision_hint=TF32_HINT,
+        no_device="only supports RTX devices",
+        libraries=tf32_switch,
+        free_memory=free_memory,
+        pick_devices=_pick_devices,
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from policy_engine.plugin import Context, Option, Provider, Scalar, Settings, Wheel, hookimpl
+from policy_engine.plugin import Context, Option, Provider, Scalar, Settings, Wheel
 
 from .variants import has_convolutions
 
@@ -50,25 +50,19 @@ def _pick_devices(devices: Sequence[Any], _options: Mapping[str, Scalar], gpu: i
     return devices[gpu : gpu + 1]
 
 
-@hookimpl
-def ort_policy_providers() -> list[Provider]:
-    return [
-        Provider(
-            name="webgpu",
-            ort_name="WebGpuExecutionProvider",
-            install="pip install onnxruntime-ep-webgpu",
-            wheel=Wheel(
-                distribution="onnxruntime-ep-webgpu", module="onnxruntime_ep_webgpu", min_ort="1.24.4"
-            ),
-            needs="a GPU with a Vulkan, Metal or Direct3D 12 driver (on Linux, libvulkan.so.1 too)",
-            options=OPTIONS,
-            config_prefix="ep.webgpuexecutionprovider.",
-            session={"enable_mem_pattern": False, "execution_mode": "sequential"},
-            variants=_variants,
-            # That layout has other kernels, and needs no transposes.
-            remedies=lambda context, _: [_NCHW] * has_convolutions(context),
-            no_device="Failed to get a WebGPU adapter",
-            translate=_translate,
-            pick_devices=_pick_devices,
-        )
-    ]
+PROVIDER = Provider(
+    name="webgpu",
+    ort_name="WebGpuExecutionProvider",
+    install="pip install onnxruntime-ep-webgpu",
+    wheel=Wheel(distribution="onnxruntime-ep-webgpu", module="onnxruntime_ep_webgpu", min_ort="1.24.4"),
+    needs="a GPU with a Vulkan, Metal or Direct3D 12 driver (on Linux, libvulkan.so.1 too)",
+    options=OPTIONS,
+    config_prefix="ep.webgpuexecutionprovider.",
+    session={"enable_mem_pattern": False, "execution_mode": "sequential"},
+    variants=_variants,
+    # That layout has other kernels, and needs no transposes.
+    remedies=lambda context, _: [_NCHW] if has_convolutions(context) else [],
+    no_device="Failed to get a WebGPU adapter",
+    translate=_translate,
+    pick_devices=_pick_devices,
+)

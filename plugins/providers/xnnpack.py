@@ -1,6 +1,6 @@
 """XNNPACK: fast CPU kernels for Arm, with a thread pool of its own."""
 
-from policy_engine.plugin import Context, Option, Provider, Settings, hookimpl
+from policy_engine.plugin import Context, Option, Provider, Settings
 
 from ..mobile.coverage import estimator
 from .variants import fewer_threads
@@ -24,18 +24,14 @@ def _variants(context: Context) -> list[list[Settings]]:
     ]
 
 
-@hookimpl
-def ort_policy_providers() -> list[Provider]:
-    return [
-        Provider(
-            name="xnnpack",
-            ort_name="XnnpackExecutionProvider",
-            estimate=estimator("xnnpack"),
-            install="no pip wheel has it; use onnxruntime-android, or build ORT with --use_xnnpack",
-            options={"intra_op_num_threads": Option("int", "its own pool; the CPU budget by default")},
-            replaces=["acl", "armnn"],
-            on_cpu=True,
-            defaults=_defaults,
-            variants=_variants,
-        )
-    ]
+PROVIDER = Provider(
+    name="xnnpack",
+    ort_name="XnnpackExecutionProvider",
+    estimate=estimator("xnnpack"),
+    install="no pip wheel has it; use onnxruntime-android, or build ORT with --use_xnnpack",
+    options={"intra_op_num_threads": Option("int", "its own pool; the CPU budget by default")},
+    replaces=["acl", "armnn"],
+    on_cpu=True,
+    defaults=_defaults,
+    variants=_variants,
+)

@@ -1,33 +1,15 @@
 """Computes one-dimensional convolutions as two-dimensional ones."""
 
-from typing import TYPE_CHECKING
+from onnx import ModelProto, NodeProto
 
-from policy_engine.plugin import ModelInfo, Transform, hookimpl
-
-if TYPE_CHECKING:
-    from onnx import ModelProto, NodeProto
-
-    from .graph import Graph
+from .graph import Graph, attributes, rewrite
 
 
-@hookimpl
-def ort_policy_transforms() -> list[Transform]:
-    return [Transform(name="conv-2d", exact=True, applies=_applies, apply=_apply, doc=__doc__)]
-
-
-def _applies(info: ModelInfo) -> bool:
-    return "float32" in info.dtypes and "Conv" in info.ops
-
-
-def _apply(model: "ModelProto") -> "ModelProto | None":
-    from .graph import rewrite
-
+def apply(model: ModelProto) -> ModelProto | None:
     return rewrite(model, ("Conv",), _replacement)
 
 
-def _replacement(graph: "Graph", node: "NodeProto") -> str | None:
-    from .graph import attributes
-
+def _replacement(graph: Graph, node: NodeProto) -> str | None:
     weights = graph.weights(node)
     if weights is None or weights[0].ndim != 3:
         return None
@@ -41,5 +23,5 @@ def _replacement(graph: "Graph", node: "NodeProto") -> str | None:
     return _with_axis(graph, "Squeeze", graph.add("Conv", value, kernel[:, :, None], bias, **settings))
 
 
-def _with_axis(graph: "Graph", op: str, value: str) -> str:
+def _with_axis(graph: Graph, op: str, value: str) -> str:
     return graph.add(op, value, [2]) if graph.opset >= 13 else graph.add(op, value, axes=[2])

@@ -1,7 +1,4 @@
-"""What rewrites share: a model's main graph, in which a node can be replaced by others.
-
-It imports onnx, which is slow, so a plugin imports it only once it has a model to rewrite.
-"""
+"""What rewrites share: a model's main graph, in which a node can be replaced by others."""
 
 import functools
 import itertools
@@ -42,7 +39,7 @@ def rewrite(
 
 
 def attributes(node: NodeProto) -> dict[str, Any]:
-    return {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
 def is_padded(conv: NodeProto) -> bool:
@@ -55,10 +52,12 @@ class Graph:
 
     def __init__(self, model: ModelProto) -> None:
         graph = model.graph
-        self.opset = max((each.version for each in model.opset_import if each.domain in _STANDARD), default=0)
+        self.opset = max(
+            (opset.version for opset in model.opset_import if opset.domain in _STANDARD), default=0
+        )
         self._model = model
         fed = {value.name for value in graph.input} if model.ir_version >= _OVERRIDABLE_IR else set()
-        self._constants = {each.name: each for each in graph.initializer if each.name not in fed}
+        self._constants = {tensor.name: tensor for tensor in graph.initializer if tensor.name not in fed}
         self._reads = Counter(_reads(graph))
         self._nodes: dict[int, NodeProto] = {}  # by identity, in running order
         self._producers: dict[str, NodeProto] = {}
@@ -100,7 +99,7 @@ class Graph:
 
     def add(self, op: str, *inputs: str | ArrayLike, **settings: Any) -> str:
         """Add a node and return its output. An input is a value's name, or the numbers of a new constant."""
-        names = [each if isinstance(each, str) else self._add_constant(each) for each in inputs]
+        names = [value if isinstance(value, str) else self._add_constant(value) for value in inputs]
         output = next(self._fresh)
         self.keep(helper.make_node(op, names, [output], name=output, **settings))
         self._reads.update(names)
@@ -147,9 +146,8 @@ class Graph:
                 graph.initializer.append(tensor)
             else:
                 graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
-        for (
-            node
-        ) in graph.node:  # a kernel gives the rank, even after an operator that inference cannot follow
+        # A kernel gives the rank, even after an operator that inference cannot follow.
+        for node in graph.node:
             if node.op_type == "Conv" and node.domain in _STANDARD and node.input[1] in self._constants:
                 kernel = self._constants[node.input[1]]
                 sizes = [None, kernel.dims[0], *[None] * (len(kernel.dims) - 2)]
@@ -189,15 +187,15 @@ def _nested(graph: GraphProto) -> Iterator[GraphProto]:
 
 
 def _reads(graph: GraphProto) -> Iterator[str]:
-    for each in _nested(graph):
-        yield from (value.name for value in each.output)
-        for node in each.node:
+    for scope in _nested(graph):
+        yield from (value.name for value in scope.output)
+        for node in scope.node:
             yield from node.input
 
 
 def _names(graph: GraphProto) -> Iterator[str]:
-    for each in _nested(graph):
-        yield from (value.name for value in (*each.input, *each.value_info))
-        yield from (tensor.name for tensor in each.initializer)
-        for node in each.node:
+    for scope in _nested(graph):
+        yield from (value.name for value in (*scope.input, *scope.value_info))
+        yield from (tensor.name for tensor in scope.initializer)
+        for node in scope.node:
             yield from (node.name, *node.output)

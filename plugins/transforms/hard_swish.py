@@ -1,31 +1,15 @@
 """Computes `x * clip(x + 3, 0, 6) / 6` with HardSigmoid."""
 
-from typing import TYPE_CHECKING
+from onnx import ModelProto, NodeProto
 
-from policy_engine.plugin import ModelInfo, Transform, hookimpl
-
-if TYPE_CHECKING:
-    from onnx import ModelProto, NodeProto
-
-    from .graph import Graph
+from .graph import Graph, attributes, rewrite
 
 
-@hookimpl
-def ort_policy_transforms() -> list[Transform]:
-    return [Transform(name="hard-swish", exact=True, applies=_applies, apply=_apply, doc=__doc__)]
-
-
-def _applies(info: ModelInfo) -> bool:
-    return "float32" in info.dtypes and {"Conv", "Clip", "Add"} <= set(info.ops)
-
-
-def _apply(model: "ModelProto") -> "ModelProto | None":
-    from .graph import rewrite
-
+def apply(model: ModelProto) -> ModelProto | None:
     return rewrite(model, ("Mul", "Div"), _replacement)
 
 
-def _replacement(graph: "Graph", node: "NodeProto") -> str | None:
+def _replacement(graph: Graph, node: NodeProto) -> str | None:
     if scaled := _sixth_of(graph, node):
         if source := _gate_source(graph, scaled):  # clip / 6
             return _hard_sigmoid(graph, source)
@@ -42,18 +26,16 @@ def _replacement(graph: "Graph", node: "NodeProto") -> str | None:
     return None
 
 
-def _hard_sigmoid(graph: "Graph", source: str) -> str:
+def _hard_sigmoid(graph: Graph, source: str) -> str:
     return graph.add("HardSigmoid", source, alpha=1 / 6, beta=0.5)
 
 
-def _sixth_of(graph: "Graph", node: "NodeProto") -> str | None:
+def _sixth_of(graph: Graph, node: NodeProto) -> str | None:
     return _operand(graph, node, 6 if node.op_type == "Div" else 1 / 6)
 
 
-def _gate_source(graph: "Graph", value: str) -> str | None:
+def _gate_source(graph: Graph, value: str) -> str | None:
     """Return the x of a value that is `clip(x + 3, 0, 6)`."""
-    from .graph import attributes
-
     clip = graph.private_producer(value, "Clip")
     if clip is None:
         return None
@@ -65,7 +47,7 @@ def _gate_source(graph: "Graph", value: str) -> str | None:
     return _operand(graph, add, 3) if add else None
 
 
-def _operand(graph: "Graph", node: "NodeProto", number: float) -> str | None:
+def _operand(graph: Graph, node: NodeProto, number: float) -> str | None:
     """Return what a node combines with that number, if broadcasting it adds no axis."""
     for side in (1,) if node.op_type == "Div" else (1, 0):
         constant, other = graph.floats(node.input[side]), node.input[1 - side]

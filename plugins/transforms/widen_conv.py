@@ -1,13 +1,9 @@
 """Has a convolution with few output channels compute several neighbouring columns at once, as channels."""
 
-from typing import TYPE_CHECKING
+import numpy as np
+from onnx import ModelProto, NodeProto
 
-from policy_engine.plugin import ModelInfo, Transform, hookimpl
-
-if TYPE_CHECKING:
-    from onnx import ModelProto, NodeProto
-
-    from .graph import Graph
+from .graph import Graph, attributes, rewrite
 
 _NARROW = 8  # output channels that fill one AVX2 register at most
 _WIDE = 32  # output channels that ORT computes in one pass
@@ -15,26 +11,11 @@ _MOST_COLUMNS = 8  # each one lengthens the kernel
 _LEAST_TAPS = 128  # products for each output, below which reordering the result costs more than it saves
 
 
-@hookimpl
-def ort_policy_transforms() -> list[Transform]:
-    return [Transform(name="widen-conv", exact=True, applies=_applies, apply=_apply, doc=__doc__)]
-
-
-def _applies(info: ModelInfo) -> bool:
-    return "float32" in info.dtypes and "Conv" in info.ops
-
-
-def _apply(model: "ModelProto") -> "ModelProto | None":
-    from .graph import rewrite
-
+def apply(model: ModelProto) -> ModelProto | None:
     return rewrite(model, ("Conv",), _replacement)
 
 
-def _replacement(graph: "Graph", node: "NodeProto") -> str | None:
-    import numpy as np
-
-    from .graph import attributes
-
+def _replacement(graph: Graph, node: NodeProto) -> str | None:
     weights, settings = graph.weights(node), attributes(node)
     if weights is None or weights[0].ndim != 4 or graph.opset < 10:  # Slice takes computed ends from 10
         return None
@@ -68,5 +49,5 @@ def _replacement(graph: "Graph", node: "NodeProto") -> str | None:
     return graph.add("Slice", value, [0], end, [3])
 
 
-def _width_of(graph: "Graph", value: str) -> str:
+def _width_of(graph: Graph, value: str) -> str:
     return graph.add("Gather", graph.add("Shape", value), [3])

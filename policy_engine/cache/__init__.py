@@ -1,1 +1,1 @@
-"""Decisions, compiled models and memos on disk."""
+"""Decisions, compiled models and cache entries on disk."""

@@ -10,20 +10,23 @@ from typing import NamedTuple
 from policy_engine.cache import artifacts, crashes, records, release_log
 from policy_engine.cache.digests import short_id
 from policy_engine.cache.ownership import HASH, compiled_files, is_compiled_folder, is_own, own_files
-from policy_engine.cache.store import TEMPORARY, Store, list_folder, modified, remove, remove_files
+from policy_engine.cache.staging import sweep
+from policy_engine.cache.store import ENTRIES, TEMPORARY, Store, list_folder, modified, remove, remove_files
 from policy_engine.errors import PolicyEngineError
 from policy_engine.types.declarations import CPU
 from policy_engine.types.trial import is_rewritten, winner_of
 
 _ABANDONED = 3600.0  # a temporary file this old has no writer
-_MEMO_LIFE = 30 * 86400.0
-_EXPIRING = ("memos", crashes.FOLDER)
+_ENTRY_LIFE = 30 * 86400.0
+_EXPIRING = (ENTRIES, crashes.FOLDER)
 _FOLDERS = (records.FOLDER, release_log.FOLDER, *_EXPIRING)
 
 Compiled = Mapping[str, Collection[str]]  # the engine's files in each compiled model's folder
 
 
-class Entry(NamedTuple):
+class Listed(NamedTuple):
+    """A decision, as `cache list` shows it."""
+
     model: str
     model_id: str
     candidate: str
@@ -45,37 +48,38 @@ class Freed(NamedTuple):
 class _Held(NamedTuple):
     """A decision with its files."""
 
-    entry: Entry
+    listed: Listed
     root: str
     name: str
     compiled: Compiled
 
 
-def list_entries(store: Store) -> list[Entry]:
+def list_decisions(store: Store) -> list[Listed]:
     """The most recently used first."""
-    return sorted((each.entry for each in _held(store)), key=lambda entry: -entry.used)
+    return sorted((kept.listed for kept in _held(store)), key=lambda listed: -listed.used)
 
 
 def prune(store: Store, limit: int, spared: Collection[str] = ()) -> Freed:
     """Remove leftovers, then the least recently used decisions until each folder fits."""
-    everything = sorted(_held(store), key=lambda each: each.entry.used)
+    everything = sorted(_held(store), key=lambda kept: kept.listed.used)
     removed = freed = 0
     for root in _writable(store):
-        held = [each for each in everything if each.root == root]
+        held = [kept for kept in everything if kept.root == root]
         orphans = _orphans(root, held)
         paths = [
             *_documents(root),
             *_paths(orphans),
-            *(path for each in held for path in _paths(each.compiled)),
+            *(path for kept in held for path in _paths(kept.compiled)),
         ]
         before = _size(paths)
+        sweep(root)
         _remove_leftovers(root, orphans)
-        kept = {*spared, *release_log.spared_decisions(store, root)}
+        needed = {*spared, *release_log.spared_decisions(store, root)}
         total = _size(paths)
-        for each in held:
-            if total > limit and each.name not in kept:
-                _remove([os.path.join(root, each.name)], each.compiled)
-                removed, total = removed + 1, total - each.entry.size
+        for kept in held:
+            if total > limit and kept.name not in needed:
+                _remove([os.path.join(root, kept.name)], kept.compiled)
+                removed, total = removed + 1, total - kept.listed.size
         freed += before - _size(paths)
     return Freed(removed, freed)
 
@@ -87,14 +91,15 @@ def clear(store: Store) -> Freed:
         raise PolicyEngineError(f"cannot clear the cache: {', '.join(store.roots)} is not writable")
     everything, removed, freed = list(_held(store)), 0, 0
     for root in roots:
-        held = [each for each in everything if each.root == root]
-        compiled = {folder: names for each in held for folder, names in each.compiled.items()}
+        held = [kept for kept in everything if kept.root == root]
+        compiled = {folder: names for kept in held for folder, names in kept.compiled.items()}
         documents, compiled = _documents(root), {**compiled, **_orphans(root, held)}
         paths = [*documents, *_paths(compiled)]
         before = _size(paths)
         _remove(documents, compiled)
+        sweep(root)
         emptied = {*map(os.path.dirname, documents), *_model_folders(root)}
-        emptied |= {os.path.dirname(each) for each in emptied} - {root}
+        emptied |= {os.path.dirname(folder) for folder in emptied} - {root}
         for folder in (
             *sorted(emptied, reverse=True),
             *(os.path.join(root, name) for name in (*_FOLDERS, artifacts.FOLDER)),
@@ -120,7 +125,7 @@ def _held(store: Store) -> Iterator[_Held]:
             if is_compiled_folder(folder):
                 compiled[folder] = compiled_files(folder, artifact.files)
         winner = winner_of(record.trials)
-        entry = Entry(
+        listed = Listed(
             model=record.model,
             model_id=short_id(record.key["model"]),
             candidate=winner.candidate if winner else CPU,
@@ -133,7 +138,7 @@ def _held(store: Store) -> Iterator[_Held]:
             rewritten=is_rewritten(winner),
             seeded=record.rank < records.Rank.REAL,
         )
-        yield _Held(entry, stored.root, name, compiled)
+        yield _Held(listed, stored.root, name, compiled)
 
 
 def _documents(root: str) -> list[str]:
@@ -147,7 +152,7 @@ def _model_folders(root: str) -> list[str]:
 
 def _orphans(root: str, held: Iterable[_Held]) -> Compiled:
     """The compiled models that no record lists."""
-    listed = {folder for each in held for folder in each.compiled}
+    listed = {folder for kept in held for folder in kept.compiled}
     parent = os.path.join(root, artifacts.FOLDER)
     folders = {os.path.join(parent, name) for name in list_folder(parent)} - listed
     return {folder: compiled_files(folder, None) for folder in folders if is_compiled_folder(folder)}
@@ -156,7 +161,7 @@ def _orphans(root: str, held: Iterable[_Held]) -> Compiled:
 def _remove_leftovers(root: str, orphans: Compiled) -> None:
     def is_stale(path: str) -> bool:
         age, expires = time.time() - modified(path), os.path.basename(os.path.dirname(path)) in _EXPIRING
-        return age > _ABANDONED if path.endswith(TEMPORARY) else expires and age > _MEMO_LIFE
+        return age > _ABANDONED if path.endswith(TEMPORARY) else expires and age > _ENTRY_LIFE
 
     abandoned = {
         folder: names for folder, names in orphans.items() if time.time() - modified(folder) > _ABANDONED

@@ -7,6 +7,7 @@ marker stays. The lock is a file beside the marker, since filelock may empty or 
 import contextlib
 import os
 import re
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +22,7 @@ FOLDER = "crashes"
 # A subject beside the candidates. Nothing is safer than the CPU provider, so a crash costs it only these.
 CPU_ARTIFACTS = "the CPU's compiled model"
 _MARKER = ".opening"
-_MARKER_TEXT = r"(v2 )?([0-9]{1,9}) (.+)"  # the version, a count and a subject; version 1 is its own lock
+_MARKER_TEXT = r"(?:v2 )?([0-9]{1,9}) (.+)"  # a count and a subject; the first format had no version
 
 
 class Crashes:
@@ -33,20 +34,20 @@ class Crashes:
         self._file = os.path.join(FOLDER, f"{self._name}.json")
 
     def standing(self) -> dict[str, int]:
-        """How many times in a row each crashed, for those whose wait has not passed."""
+        """Return how many times in a row each subject crashed, for those whose wait has not passed."""
         dead = list(self._dead_markers())
-        tally = self._tally()
+        crashes = self._stored()
         # A marker holds the count that its death would make, so that starts which overlap count once.
         for _, count, subject in dead:
-            if count > tally.get(subject, {}).get("count", 0):
-                tally[subject] = {"count": count, "time": time.time()}
-        if dead and self._store.write(self._file, tally, quiet=True):
+            if count > crashes.get(subject, {}).get("count", 0):
+                crashes[subject] = {"count": count, "time": time.time()}
+        if dead and self._store.write(self._file, crashes, quiet=True):
             for path, *_ in dead:
                 with contextlib.suppress(OSError):
                     os.unlink(path)
         return {
             subject: entry["count"]
-            for subject, entry in tally.items()
+            for subject, entry in crashes.items()
             if time.time() < entry["time"] + wait_after(entry["count"])
         }
 
@@ -57,18 +58,18 @@ class Crashes:
             with contextlib.suppress(OSError, NotImplementedError):  # without a marker it still opens
                 self._mark(subject, stack)
             yield
-        if subject in (tally := self._tally()):
-            del tally[subject]
-            self._store.write(self._file, tally, quiet=True)
+        if subject in (crashes := self._stored()):
+            del crashes[subject]
+            self._store.write(self._file, crashes, quiet=True)
 
     def forget(self) -> None:
         markers = [path for path, *_ in self._dead_markers()]
-        for path in (*markers, *(each.path for each in self._store.read(self._file))):
+        for path in (*markers, *(copy.path for copy in self._store.read(self._file))):
             remove(path)
 
-    def _tally(self) -> dict[str, Any]:
+    def _stored(self) -> dict[str, Any]:
         copies = list(self._store.read(self._file))
-        own = (each for each in copies if os.access(each.root, os.W_OK))
+        own = (copy for copy in copies if os.access(copy.root, os.W_OK))
         return next(own, copies[0]).content if copies else {}
 
     def _mark(self, subject: str, stack: contextlib.ExitStack) -> None:
@@ -76,7 +77,7 @@ class Crashes:
             path = os.path.join(make_folders(root, FOLDER), f"{self._name}.{os.urandom(6).hex()}{_MARKER}")
             stack.enter_context(_locked(path + ".lock"))
             stack.callback(_withdraw, path)  # before the lock goes, or a reader could take it for a dead one
-            count = self._tally().get(subject, {}).get("count", 0) + 1
+            count = self._stored().get(subject, {}).get("count", 0) + 1
             Path(path).write_text(f"v2 {count} {subject}", "utf-8")
 
     def _dead_markers(self) -> Iterator[tuple[str, int, str]]:
@@ -88,24 +89,35 @@ class Crashes:
 
 
 def _read_if_dead(path: str) -> Iterator[tuple[str, int, str]]:
-    from filelock import FileLock
-
     if found := re.fullmatch(_MARKER_TEXT, Path(path).read_text("utf-8", "replace"), re.S):
-        with _locked(path + ".lock") if found[1] else FileLock(path, timeout=0):
-            if not found[1] or os.path.getsize(path):  # its owner may have finished since it was read
-                yield path, int(found[2]), found[3]
+        with _locked(path + ".lock"):
+            if os.path.getsize(path):  # its owner may have finished since it was read
+                yield path, int(found[1]), found[2]
 
 
 @contextlib.contextmanager
 def _locked(path: str) -> Iterator[None]:
     """Hold a lock file, and remove it afterwards. Raises OSError if someone else holds it."""
-    from filelock import FileLock  # slow to import, and a decision from the cache needs no lock
-
-    with FileLock(path, timeout=0, mode=0o644):
+    with _try_lock(path):
         try:
             yield
         finally:
             _withdraw(path)
+
+
+@contextlib.contextmanager
+def _try_lock(path: str) -> Iterator[None]:
+    if sys.platform == "win32":
+        from filelock import FileLock
+
+        with FileLock(path, timeout=0):
+            yield
+    else:  # importing filelock would add a tenth to a start from the cache
+        import fcntl
+
+        with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644), "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield
 
 
 def _withdraw(path: str) -> None:

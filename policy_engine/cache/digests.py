@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from policy_engine.cache.store import Store
 
-Stamp = tuple[int, int, int, int]
+FileStat = tuple[int, int, int, int]
 _CLOCK_TICK = 0.02  # file times advance in steps; this is above any step that is a fraction of a second
 _COARSE_TICK = 2.0
 
@@ -23,7 +23,7 @@ def digest_bytes(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def stamp(file: str | int, follow_symlinks: bool = True) -> Stamp:
+def file_stat(file: str | int, follow_symlinks: bool = True) -> FileStat:
     """Return the size, inode and times of a path or a descriptor."""
     status = os.stat(file, follow_symlinks=follow_symlinks)
     return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
@@ -36,16 +36,16 @@ def short_id(model_digest: str) -> str:
 
 def digest_file(path: str, store: Store | None = None, fast: bool = False) -> str:
     """Return a file's hash. `fast` takes CRC32, which finds damage at a third of the cost."""
-    before = stamp(path)
+    before = file_stat(path)
     key = "file-" + digest(os.path.realpath(path), before, fast)
-    if store and (memo := store.recall(key)):
-        return str(memo["digest"])
+    if store and (entry := store.get(key)):
+        return str(entry["digest"])
     settled = store and _is_settled(before)
     with open(path, "rb") as file:
         result = _crc32(file) if fast else hashlib.file_digest(file, "sha256").hexdigest()[:32]
         # By descriptor, since the name may have led to another file for a moment.
-        if store and settled and stamp(file.fileno())[:3] == before[:3] and stamp(path) == before:
-            store.remember(key, {"digest": result})
+        if store and settled and file_stat(file.fileno())[:3] == before[:3] and file_stat(path) == before:
+            store.put(key, {"digest": result})
     return result
 
 
@@ -56,8 +56,8 @@ def _crc32(file: BinaryIO) -> str:
     return f"{size}:{checksum:08x}"
 
 
-def _is_settled(file: Stamp) -> bool:
-    """Return whether any later write would show in the stamp. One in the same clock tick would not."""
+def _is_settled(file: FileStat) -> bool:
+    """Return whether any later write would show in these times. One in the same clock tick would not."""
     changed = max(file[2:])
     age = time.time() - changed / 1e9
     if changed % 10**9 == 0:

@@ -16,7 +16,9 @@ _in_process: dict[str, threading.Lock] = {}  # these also serve where no folder 
 
 
 @contextlib.contextmanager
-def locked(store: Store, deadline: float, on_wait: Callable[[], None], subject: str = "") -> Iterator[bool]:
+def locked(
+    store: Store, deadline: float, subject: str = "", on_wait: Callable[[], None] = lambda: None
+) -> Iterator[bool]:
     """Hold the turn to measure, or a lock on one subject. Yield whether it came before the deadline."""
     name = f"measuring-{subject}" if subject else "measuring"
     root = store.writable_root()

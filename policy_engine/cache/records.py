@@ -3,23 +3,28 @@
 import contextlib
 import os
 import threading
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict
 from enum import IntEnum
 from typing import Any, NamedTuple
-
-from cachetools import LRUCache
 
 from policy_engine import log
 from policy_engine.cache.artifacts import Artifact
 from policy_engine.cache.digests import digest
 from policy_engine.cache.keys import Key, differences
-from policy_engine.cache.store import SUBFOLDER, Store, Stored
-from policy_engine.types.trial import Trial, read_trials, winner_of
+from policy_engine.cache.store import SUBFOLDER, Store, Stored, keep_newest
+from policy_engine.types.declarations import Settings
+from policy_engine.types.trial import Trial, winner_of
 
+FORMAT = 2
 FOLDER = "decisions"
 _LONGEST_CHANGE = 300  # characters; the shapes of many samples would fill a screen
 _FIRST_WAIT = 300.0
 _LONGEST_WAIT = 86400.0
+_LONGEST_WRITE = 5.0
+_NO_SETTINGS = Settings()
+_NO_TRANSFORMS: Mapping[str, str] = {}
 
 
 class Rank(IntEnum):
@@ -35,50 +40,61 @@ class Record(NamedTuple):
 
     key: Key
     model: str  # its name, for listings
-    created: float
+    created: float  # when it was measured
     trials: tuple[Trial, ...]  # empty where the rules alone decide
     rank: Rank
+    revision: int = 0  # how often it was amended since
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()  # notes that are also raised as warnings, at every start
-    setbacks: int = 0  # how many measurements in a row were provisional; 0 for a settled one
-    pinned: bool = False  # measured with the model pinned to the key's shapes
-    compiled: Artifact | None = None
-    correction: Mapping[str, Any] | None = None  # the settings without which the baseline is wrong
+    guess: str | None = None  # a note on the input sizes that were guessed
     unusable: str | None = None  # why the inputs did not run
+    setbacks: int = 0  # how many measurements in a row were provisional; 0 for a settled one
+    confirmed: bool = True  # false for a gain that was kept before gains were confirmed
+    fails_on_empty: tuple[str, ...] = ()  # candidates that raise an error on an input with no element
+    pinned: bool = False  # measured with the model pinned to the key's shapes
+    workaround: Settings = _NO_SETTINGS  # without it, ORT fails on this model or answers wrongly
+    workaround_reasons: tuple[str, ...] = ()  # these are warnings too
+    transforms: Mapping[str, str] = _NO_TRANSFORMS  # the version of each that the search could use
     transformed: Artifact | None = None  # the winner's model, where transforms made it
-    signature: Mapping[str, Any] | None = (
-        None  # what the original tells about itself, where another may serve
-    )
-    tried_rewrites: bool = False  # false where the policy forbade them, or the release had none
-    rejected: float | None = None  # when a live session found its winner slow or failing
-    stops_spinning: bool | None = None  # whether that is better beside the other models of a live process
+    compiled: Artifact | None = None
+    signature: Mapping[str, Any] | None = None  # what the original's session tells, where another may serve
     # In a published record whose models this host has yet to make. Under `transformed`, that one's checksums.
     to_make: Mapping[str, Any] | None = None
+    rejected: float | None = None  # when a live session found its winner slow or failing
+    stops_spinning: bool | None = None  # whether that is better beside the other models of a live process
     source: str = "cache"  # or measured, rules or forced; not stored
 
     @property
-    def edition(self) -> tuple[object, ...]:
-        """What tells it from another record for its key."""
-        return self.created, self.rejected, self.stops_spinning, self.to_make is None
+    def edition(self) -> tuple[float, int]:
+        """What orders the records of one key."""
+        return self.created, self.revision
+
+    @property
+    def winner(self) -> Trial | None:
+        return winner_of(self.trials)
 
     @property
     def artifacts(self) -> list[Artifact]:
-        return [each for each in (self.transformed, self.compiled) if each]
-
-    @property
-    def lacks_its_model(self) -> bool:
-        """Whether transforms made its winner's model, and it names no copy of that."""
-        winner = winner_of(self.trials)
-        return bool(winner and winner.transforms and not self.transformed)
+        return [artifact for artifact in (self.transformed, self.compiled) if artifact]
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in self._asdict().items() if name not in ("rank", "source")} | {
-            "seeded": self.rank < Rank.REAL,
-            "guessed": self.rank == Rank.GUESSED,
+        return {name: value for name, value in self._asdict().items() if name != "source"} | {
+            "format": FORMAT,
+            "rank": self.rank.name.lower(),
             "trials": [trial.to_dict() for trial in self.trials],
+            "workaround": asdict(self.workaround),
             "compiled": self.compiled and self.compiled._asdict(),
             "transformed": self.transformed and self.transformed._asdict(),
         }
+
+
+_DECODERS: Mapping[str, Callable[[Any], Any]] = {
+    "trials": lambda trials: tuple(map(Trial.from_dict, trials)),
+    "rank": lambda name: Rank[name.upper()],
+    "workaround": lambda sections: Settings(**sections),
+    **dict.fromkeys(("notes", "warnings", "workaround_reasons", "fails_on_empty"), tuple),
+    **dict.fromkeys(("compiled", "transformed"), lambda fields: fields and Artifact(**fields)),
+}
 
 
 def wait_after(setbacks: int) -> float:
@@ -89,26 +105,20 @@ def wait_after(setbacks: int) -> float:
 def read_record(stored: Stored) -> Record | None:
     """Return the record in a file, or None where this version cannot read it."""
     content = stored.content
-    try:
-        converted: dict[str, Any] = {
-            "trials": read_trials(content["trials"]),
-            "rank": Rank.GUESSED if content["guessed"] else Rank.SEEDED if content["seeded"] else Rank.REAL,
-            "notes": tuple(content["notes"]),
-            "warnings": tuple(content.get("warnings", ())),
-            **{
-                part: Artifact(*(content[part][name] for name in Artifact._fields))
-                for part in ("compiled", "transformed")
-                if content.get(part)
-            },
-        }
-        return Record(**{name: content[name] for name in content.keys() & Record._fields} | converted)
-    except (TypeError, KeyError, ValueError):
-        log.debug(f"passing over {stored.path}, which this version cannot read")
-        return None
+    with contextlib.suppress(TypeError, KeyError, ValueError, AttributeError):
+        if "format" not in content:
+            from policy_engine.cache.migration import migrate_record
+
+            content = migrate_record(content) | {"format": FORMAT}
+        if content["format"] == FORMAT:
+            known = {name: content[name] for name in Record._fields if name in content}
+            return Record(**known | {name: _DECODERS[name](known[name]) for name in _DECODERS.keys() & known})
+    log.debug(f"passing over {stored.path}, which this version cannot read")
+    return None
 
 
 # Records that no folder took, so that a process without a cache still measures only once.
-_unsaved: LRUCache[tuple[tuple[str, ...], str], Record] = LRUCache(256)
+_unsaved: dict[tuple[tuple[str, ...], str], Record] = {}
 _unsaved_lock = threading.Lock()
 
 
@@ -121,21 +131,36 @@ class Records:
     def near(self, key: Key, any_workload: bool) -> list[Record]:
         """Return the records that may fit the key."""
         # The file of this very key answers most starts, without reading the model's other records.
-        exact = [] if any_workload else list(filter(None, map(read_record, self._store.read(file_name(key)))))
-        found = exact or list(filter(None, map(read_record, self._store.read_folder(_folder_name(key)))))
+        found = [] if any_workload else self._stored(key)
+        found = found or list(filter(None, map(read_record, self._store.read_folder(_folder_name(key)))))
         with _unsaved_lock:
-            return found + [each for (folders, _), each in _unsaved.items() if folders == self._store.folders]
+            return found + [
+                record for (folders, _), record in _unsaved.items() if folders == self._store.folders
+            ]
 
     def save(self, record: Record) -> None:
-        if not self._store.write(file_name(record.key), record.to_dict()):
-            self.hold(record)
+        """Write a new measurement."""
+        with self._writing(record.key):
+            self._write(record)
+
+    def amend(self, record: Record, **changes: Any) -> Record:
+        """Change what the cache holds of a measurement, and return that. A later one is left as it is."""
+        with self._writing(record.key):
+            rivals = [other for other in self.near(record.key, any_workload=False) if other.key == record.key]
+            newest = max([record, *rivals], key=lambda other: other.edition)
+            if newest.created != record.created:
+                return record._replace(**changes)
+            amended = newest._replace(revision=newest.revision + 1, source=record.source)._replace(**changes)
+            self._write(amended)
+        return amended
 
     def hold(self, record: Record) -> None:
-        """Keep a record for this process, unless a folder has one for its key that is as new."""
-        stored = filter(None, map(read_record, self._store.read(file_name(record.key))))
-        if not any(each.edition == record.edition for each in stored):
+        """Keep a record for this process, unless a folder has it."""
+        if all(stored.edition != record.edition for stored in self._stored(record.key)):
             with _unsaved_lock:
-                _unsaved[self._store.folders, digest(record.key)] = record._replace(source="cache")
+                keep_newest(
+                    _unsaved, (self._store.folders, digest(record.key)), record._replace(source="cache")
+                )
 
     def mark_used(self, record: Record) -> None:
         """Put the record last in line for pruning."""
@@ -147,7 +172,7 @@ class Records:
         """Return what sets the key apart from the nearest record for this model, or one of its name."""
         if closed := self._unreadable(key):
             return f"this user may not read {closed}; run chmod -R go+rX on the cache, or tune as this user"
-        records = [each for each in self.near(key, any_workload=True) if each.key["model"] == key["model"]]
+        records = [record for record in self.near(key, True) if record.key["model"] == key["model"]]
         if not records:
             namesake = any(record.model == model_name for _, record in self.everything())
             return "the model's content changed" if namesake else "the model is new to this cache"
@@ -163,6 +188,18 @@ class Records:
             for stored in self._store.read_folder(os.path.join(FOLDER, folder)):
                 if record := read_record(stored):
                     yield stored, record
+
+    def _stored(self, key: Key) -> list[Record]:
+        return list(filter(None, map(read_record, self._store.read(file_name(key)))))
+
+    def _write(self, record: Record) -> None:
+        if not self._store.write(file_name(record.key), record.to_dict()):
+            self.hold(record)
+
+    def _writing(self, key: Key) -> contextlib.AbstractContextManager[bool]:
+        from policy_engine.cache.locks import locked
+
+        return locked(self._store, time.monotonic() + _LONGEST_WRITE, subject=digest("write", key))
 
     def _unreadable(self, key: Key) -> str | None:
         for folder in self._store.folders:

@@ -10,28 +10,32 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from cachetools import LRUCache
-
 from policy_engine import log
 
 FORMAT = 1
 SUBFOLDER = "ort-policy"
 TEMPORARY = ".tmp"
+ENTRIES = "memos"  # the folder of cache entries
+_MOST_IN_MEMORY = 256
 _LARGEST_FILE = 16 * 2**20
 
 
 class Stored(NamedTuple):
+    """One file of a cache."""
+
     root: str
     path: str
     content: dict[str, Any]
 
 
 class Store:
+    """The JSON files in a list of cache folders."""
+
     def __init__(self, folders: Sequence[str]) -> None:
         self.folders = tuple(folders)
         self._distrusted: set[str] = set()
         self._warned = False
-        self._memos: LRUCache[str, dict[str, Any]] = LRUCache(256)
+        self._entries: dict[str, dict[str, Any]] = {}
         self._unsaved: set[str] = set()
         self._lock = threading.Lock()
 
@@ -89,33 +93,33 @@ class Store:
                 f"{error.strerror}. Set cache_dir or ORT_POLICY_CACHE_DIR, or each start does its work again"
             )
 
-    def recall(self, key: str) -> dict[str, Any] | None:
-        """A memo: a result that only saves time, such as a file's hash."""
+    def get(self, key: str) -> dict[str, Any] | None:
+        """Return a cache entry: a result that only saves time, such as a file's hash."""
         with self._lock:
-            if key in self._memos:
-                return self._memos[key]
-        for stored in self.read(_memo_name(key)):
+            if key in self._entries:
+                return self._entries[key]
+        for stored in self.read(_entry_name(key)):
             with self._lock:
-                self._memos[key] = stored.content
+                keep_newest(self._entries, key, stored.content)
             return stored.content
         return None
 
-    def remember(self, key: str, content: dict[str, Any]) -> None:
-        """Held back until `save_memos`, so that a call which fails leaves nothing in the cache."""
+    def put(self, key: str, content: dict[str, Any]) -> None:
+        """Hold an entry until `flush`, so that a call which fails leaves nothing in the cache."""
         with self._lock:
-            self._memos[key] = content
+            keep_newest(self._entries, key, content)
             self._unsaved.add(key)
 
-    def memos(self) -> dict[str, dict[str, Any]]:
+    def entries(self) -> dict[str, dict[str, Any]]:
         with self._lock:
-            return dict(self._memos)
+            return dict(self._entries)
 
-    def save_memos(self) -> None:
+    def flush(self) -> None:
         with self._lock:
-            pending = {key: self._memos[key] for key in self._unsaved if key in self._memos}
+            pending = {key: self._entries[key] for key in self._unsaved if key in self._entries}
             self._unsaved.clear()
         for key, content in pending.items():
-            self.write(_memo_name(key), content, quiet=True)
+            self.write(_entry_name(key), content, quiet=True)
 
     def _is_trusted(self, root: str) -> bool:
         """Compiled models are code, and a mounted volume is often open to all."""
@@ -135,6 +139,14 @@ class Store:
             self._distrusted.add(root)
             log.warn(f"ignoring the cache {root}: {fault}")
         return False
+
+
+def keep_newest(held: dict[Any, Any], key: object, value: object) -> None:
+    """Put a value in a dict that holds only so many of the newest."""
+    held.pop(key, None)
+    held[key] = value
+    if len(held) > _MOST_IN_MEMORY:
+        del held[next(iter(held))]
 
 
 def read_file(path: str) -> dict[str, Any] | None:
@@ -225,5 +237,5 @@ def _checksum(content: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(content, sort_keys=True).encode())
 
 
-def _memo_name(key: str) -> str:
-    return os.path.join("memos", f"{key}.json")
+def _entry_name(key: str) -> str:
+    return os.path.join(ENTRIES, f"{key}.json")

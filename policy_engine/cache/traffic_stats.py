@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 
-class Tally(NamedTuple):
+class TrafficStats(NamedTuple):
     """The runs of one model."""
 
     model: str
@@ -14,7 +14,7 @@ class Tally(NamedTuple):
     errors: int
     timed: Mapping[str, Sequence[float]]  # by size class: how many runs, and the sum of their log seconds
 
-    def plus(self, other: "Tally", sign: int = 1) -> "Tally":
+    def plus(self, other: "TrafficStats", sign: int = 1) -> "TrafficStats":
         timed = dict(self.timed)
         for size, (count, logs) in other.timed.items():
             held = timed.get(size, (0, 0.0))
@@ -22,7 +22,7 @@ class Tally(NamedTuple):
         runs, errors = self.runs + sign * other.runs, self.errors + sign * other.errors
         return self._replace(runs=runs, errors=errors, timed=timed)
 
-    def since(self, earlier: "Tally") -> "Tally":
+    def since(self, earlier: "TrafficStats") -> "TrafficStats":
         """Return what was added to an earlier total. Where the cache was cleared meanwhile, all of it was."""
         added = self.plus(earlier, -1)
         counts = added.runs - added.errors, added.errors, *(count for count, _ in added.timed.values())
@@ -30,7 +30,7 @@ class Tally(NamedTuple):
 
 
 def sum_times(runs: Iterable[tuple[int, float]]) -> dict[str, list[float]]:
-    """Return `Tally.timed` for pairs of a size class and seconds."""
+    """Return `TrafficStats.timed` for pairs of a size class and seconds."""
     timed: dict[str, list[float]] = {}
     for size, seconds in runs:
         sums = timed.setdefault(str(size), [0, 0.0])

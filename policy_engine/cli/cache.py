@@ -10,7 +10,7 @@ from policy_engine.cache.store import Store
 from policy_engine.cli.display import Screen, new_table, plain
 from policy_engine.cli.messages import print_json
 from policy_engine.cli.options import cache_dir_option, json_option, parse_size
-from policy_engine.resolver.options import read_config
+from policy_engine.resolver.options import read_options
 from policy_engine.wording import format_size, name_choice
 
 
@@ -24,7 +24,7 @@ def cache() -> None:
 @json_option
 def list_entries(cache_dirs: list[str] | None, as_json: bool) -> None:
     """Show the cached decisions."""
-    entries = cleanup.list_entries(_store(cache_dirs))
+    entries = cleanup.list_decisions(_store(cache_dirs))
     if as_json:
         print_json([entry._asdict() | {"folder": os.fspath(entry.folder)} for entry in entries])
     elif not entries:
@@ -32,8 +32,9 @@ def list_entries(cache_dirs: list[str] | None, as_json: bool) -> None:
     else:
         table = new_table("model", "id", "candidate", "measured", "last used", "size", right=("size",))
         for entry in entries:
-            marks = ", ".join(["seeded"] * entry.seeded + ["provisional"] * entry.provisional)
-            candidate = name_choice(entry.candidate, entry.rewritten) + f" ({marks})" * bool(marks)
+            candidate = name_choice(entry.candidate, entry.rewritten)
+            if marks := [mark for mark in ("seeded", "provisional") if getattr(entry, mark)]:
+                candidate += f" ({', '.join(marks)})"
             dates = _date(entry.created), _date(entry.used)
             cells = (entry.model, entry.model_id, candidate, *dates, format_size(entry.size))
             table.add_row(*map(plain, cells))
@@ -50,7 +51,7 @@ def list_entries(cache_dirs: list[str] | None, as_json: bool) -> None:
 )
 def prune(cache_dirs: list[str] | None, max_size: int | None) -> None:
     """Remove leftover files, and shrink the cache to its limit."""
-    _report(cleanup.prune(_store(cache_dirs), read_config().cache_size if max_size is None else max_size))
+    _report(cleanup.prune(_store(cache_dirs), read_options().cache_size if max_size is None else max_size))
 
 
 @cache.command()
@@ -61,7 +62,7 @@ def clear(cache_dirs: list[str] | None) -> None:
 
 
 def _store(cache_dirs: list[str] | None) -> Store:
-    return Store(read_config(cache_dir=cache_dirs).cache_dirs)
+    return Store(read_options(cache_dir=cache_dirs).cache_dirs)
 
 
 def _date(epoch_seconds: float) -> str:

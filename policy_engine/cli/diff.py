@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import click
 
-from policy_engine.cli.fleet.shared import need_extra, store_option, timeout_option, trust_option
+from policy_engine.cli.fleet.shared import need_extra, open_store, store_option, timeout_option, trust_option
 from policy_engine.cli.hosts import MOST_WARNINGS, read_hosts, warn_of_untold
 from policy_engine.cli.main import INCONCLUSIVE, PROBLEM_FOUND
 from policy_engine.cli.messages import print_json, print_warning, printable
@@ -17,8 +17,8 @@ from policy_engine.policy.parser.loader import load_policy
 from policy_engine.policy.sources import locate
 from policy_engine.policy.types import Policy
 from policy_engine.registry.plugins import load_registry
-from policy_engine.review.diff import comparison
-from policy_engine.review.diff.population import count_hosts
+from policy_engine.review.diff import Change, count_hosts
+from policy_engine.review.diff import diff as compare
 from policy_engine.types.declarations import Vocabulary
 from policy_engine.wording import plural
 
@@ -54,7 +54,7 @@ def diff(
     vocabulary = load_registry().vocabulary
     released = _released((old, new), store, trust, timeout, vocabulary)
     before, after = (released.get(name) or load_policy(locate(name), vocabulary) for name in (old, new))
-    changes, undecided = comparison.diff(before, after, vocabulary)
+    changes, undecided = compare(before, after, vocabulary)
     hosts = None if fleet is None else read_hosts(fleet, timeout, vocabulary)
     census = None if hosts is None else count_hosts(before, after, vocabulary, hosts, changes)
     ordered = sorted(changes.values(), key=lambda change: -(change.hosts or 0))
@@ -89,20 +89,18 @@ def _released(
     if not names:
         raise click.UsageError("with --store, one side has to be stable, canary or a release such as r3")
     need_extra()
-    from policy_engine.fleet.keys import load_trusted
-    from policy_engine.fleet.releases import published_policies
-    from policy_engine.fleet.storage import Storage
-
     try:
-        return published_policies(names, Storage(store, timeout), load_trusted(trust), vocabulary)
+        return open_store(store, trust, timeout).policies(names, vocabulary)
     except FleetError as error:  # its exit status would read as a difference
         raise PolicyError(error.message, error.help) from None
 
 
-def _show(change: comparison.Change) -> None:
+def _show(change: Change) -> None:
     entry = change.to_dict()
-    counts = f": {plural(change.hosts or 0, 'host')}, of which {change.measure_again} would measure again"
-    click.echo(click.style(printable(entry["message"]), bold=True) + counts * (change.hosts is not None))
+    heading = click.style(printable(entry["message"]), bold=True)
+    if change.hosts is not None:
+        heading += f": {plural(change.hosts, 'host')}, of which {change.measure_again} would measure again"
+    click.echo(heading)
     for line in entry["differences"]:
         click.echo(f"  {printable(line)}")
     click.echo(f"  {click.style('example:', fg='cyan')} {json.dumps(entry['example'])}\n")

@@ -16,9 +16,9 @@ from policy_engine.doctor.logcat import read_log
 from policy_engine.doctor.report import Report
 from policy_engine.policy.parser.loader import load_policy
 from policy_engine.policy.sources import locate
-from policy_engine.policy.values import facts_to_json
 from policy_engine.registry.plugins import Registry, load_registry
-from policy_engine.resolver.options import read_config
+from policy_engine.resolver.options import read_options
+from policy_engine.types.declarations import facts_to_json
 
 STYLES = {"usable": "bold green", "possible": "green", "unusable": "red", "denied": "yellow"}
 
@@ -50,7 +50,7 @@ def doctor(
     as_json: bool,
 ) -> None:
     """Show which providers work here, and how to repair the others."""
-    config = read_config(policy=policy, device=device)
+    config = read_options(policy=policy, device=device)
     with warnings.catch_warnings(action="ignore"):  # broken plugins are in the report
         registry = load_registry()
     # A report is shared, and a policy's reasons and sources are its owner's.
@@ -62,7 +62,7 @@ def doctor(
         with progress_on_stderr() as progress:
             report = examine(pick_host(dump, adb, config.device), registry, loaded, progress)
     report.findings.extend(logged)
-    checks = report.to_dict() | {"partitions": [each._asdict() for each in partitions]}
+    checks = report.to_dict() | {"partitions": [partition._asdict() for partition in partitions]}
     if report_file is not None:
         _write_evidence(report_file, report, checks, config.device, registry, adb or "")
     if as_json:
@@ -81,7 +81,7 @@ def _write_evidence(
 ) -> None:
     from policy_engine.doctor.evidence import evidence, try_small_models
 
-    can_run = any(each.status == "usable" for each in report.providers)
+    can_run = any(standing.status == "usable" for standing in report.providers)
     with progress_on_stderr() as progress:
         models = list(try_small_models(device, progress)) if can_run else []
     content = evidence(checks, facts_to_json(report.facts), models, registry, serial)
@@ -95,9 +95,11 @@ def _show_providers(report: Report) -> None:
         screen.print(plain(report.runtime, "bold"))
     screen.print(plain(f"plugins: {', '.join(report.plugins)}", "dim"), end="\n\n")
     table = new_table("provider", "status", "why")
-    for each in report.providers:
-        why = plain(each.reason)
-        if each.repair:
-            why.append("\n").append(plain(each.repair, "cyan"))
-        table.add_row(plain(each.provider), plain(each.status, STYLES.get(each.status, "dim")), why)
+    for standing in report.providers:
+        why = plain(standing.reason)
+        if standing.repair:
+            why.append("\n").append(plain(standing.repair, "cyan"))
+        table.add_row(
+            plain(standing.provider), plain(standing.status, STYLES.get(standing.status, "dim")), why
+        )
     screen.print(table)

@@ -18,7 +18,7 @@ from policy_engine.policy.parser.facts_file import load_facts
 from policy_engine.policy.parser.loader import load_policy
 from policy_engine.policy.sources import locate
 from policy_engine.registry.plugins import load_registry
-from policy_engine.resolver.options import read_config
+from policy_engine.resolver.options import read_options
 from policy_engine.review.lint.coverage import coverage_findings
 from policy_engine.review.lint.values import check_facts
 from policy_engine.types.declarations import FactValue
@@ -57,7 +57,7 @@ def explain(
 
     It also says why the other rules do not match. It runs no trial.
     """
-    config, registry = read_config(policy=policy, labels=labels), load_registry()
+    config, registry = read_options(policy=policy, labels=labels), load_registry()
     loaded = load_policy(locate(config.policy), registry.vocabulary)
     if fleet is not None and (facts_file is not None or shapes):
         raise click.UsageError(f"--fleet cannot be used with {'--shape' if shapes else '--facts'}")

@@ -20,9 +20,9 @@ from policy_engine.policy.parser.loader import load_policy
 from policy_engine.policy.problems import suggest
 from policy_engine.policy.sources import locate
 from policy_engine.policy.types import Policy
-from policy_engine.registry.exporters import Export
+from policy_engine.registry.hooks import Export
 from policy_engine.registry.plugins import load_registry
-from policy_engine.resolver.options import read_config
+from policy_engine.resolver.options import read_options
 from policy_engine.types.declarations import Estimate, Facts, Vocabulary
 
 
@@ -84,7 +84,7 @@ def export(
     perf-test   an onnxruntime_perf_test command for each candidate
     armnn       the files that add Arm NN's driver to a board
     """
-    config, registry = read_config(policy=policy), load_registry()
+    config, registry = read_options(policy=policy), load_registry()
     exporters, vocabulary = registry.exporters(), registry.vocabulary
     if (exporter := exporters.get(name.lower())) is None:
         raise PolicyEngineError(f"there is no format {name!r}", suggest(name, exporters))
@@ -135,11 +135,13 @@ def _prepare_model(
     android = load_policy(locate("builtin:android"), vocabulary)
 
     def estimates(path: str) -> list[Estimated]:
-        found = [each for each in estimates_for(policy, facts or None, path, vocabulary) if each.estimate]
-        return found or [each for each in estimates_for(android, None, path, vocabulary) if each.estimate]
+        found = [entry for entry in estimates_for(policy, facts or None, path, vocabulary) if entry.estimate]
+        return found or [entry for entry in estimates_for(android, None, path, vocabulary) if entry.estimate]
 
     def judge(path: str) -> list[tuple[Estimate, bool]]:
-        return [(each.estimate, misses_limits(each, vocabulary)) for each in estimates(path) if each.estimate]
+        return [
+            (entry.estimate, misses_limits(entry, vocabulary)) for entry in estimates(path) if entry.estimate
+        ]
 
     shipment = prepare(model, shapes, vocabulary.transforms, judge)
     target.write_bytes(shipment.data)
@@ -149,7 +151,7 @@ def _prepare_model(
         click.echo(printable(f"left out the rewrite {name}: {reason}"), err=True)
     for found in estimates(str(target)):
         click.echo(printable(headline(found, vocabulary)), err=True)
-    for name in (each.name for each in inspect_model(shipment.data).inputs if each.is_open):
+    for name in (tensor.name for tensor in inspect_model(shipment.data).inputs if tensor.is_open):
         print_warning(
             f"the input {name} has open sizes, which NNAPI and QNN do not take: add --shape {name}=SIZES"
         )
@@ -160,12 +162,12 @@ def _print(files: Mapping[str, str | bytes]) -> None:
     if len(texts) < len(files):
         raise PolicyEngineError("this format is not text, so it cannot be printed", "add --out PATH")
     for path, text in texts.items():
-        click.echo(f"==> {path} <==\n" * (len(files) > 1) + text, nl=False)
+        click.echo(f"==> {path} <==\n{text}" if len(files) > 1 else text, nl=False)
 
 
 def _files_of(model: str | None) -> list[str]:
     weights = inspect_model(model).external_files if model else ()
-    return [model, *(str(Path(model).parent / each) for each in weights)] if model else []
+    return [model, *(str(Path(model).parent / file) for file in weights)] if model else []
 
 
 def _write(files: Mapping[str, str | bytes], out: str, inputs: Mapping[str, Sequence[str]]) -> None:
@@ -177,7 +179,7 @@ def _write(files: Mapping[str, str | bytes], out: str, inputs: Mapping[str, Sequ
         if file := next(filter(os.path.isfile, target.parents), None):
             raise PolicyEngineError(f"{file} is a file, and export needs a folder there", repair)
         for kind, paths in inputs.items():
-            if target.is_file() and any(os.path.isfile(each) and target.samefile(each) for each in paths):
+            if target.is_file() and any(os.path.isfile(path) and target.samefile(path) for path in paths):
                 raise PolicyEngineError(f"writing {target} would overwrite {kind}", repair)
     for target, content in targets.items():
         try:

@@ -13,12 +13,11 @@ from policy_engine.facts.dump import DumpHost
 from policy_engine.facts.gather import gather_facts, model_facts
 from policy_engine.facts.hosts import LocalHost
 from policy_engine.model.inspection import inspect_model
-from policy_engine.policy.values import facts_to_json
+from policy_engine.registry.hooks import Host
 from policy_engine.registry.plugins import Registry, load_registry
-from policy_engine.registry.probe import Host
-from policy_engine.resolver.options import Config, read_config
+from policy_engine.resolver.options import Options, read_options
 from policy_engine.runtime.ort import import_ort
-from policy_engine.types.declarations import FactValue
+from policy_engine.types.declarations import FactValue, facts_to_json
 from policy_engine.wording import format_size
 
 
@@ -32,7 +31,7 @@ def facts(dump: str | None, adb: str | None, device: int | None, as_json: bool) 
 
     With --dump or --adb, it shows those of another device.
     """
-    registry, config = load_registry(), read_config(device=device)
+    registry, config = load_registry(), read_options(device=device)
     host = pick_host(dump, adb, config.device)
     found = facts_to_json(local_facts(registry, config) if host.local else gather_facts(registry, host).facts)
     if not found:
@@ -68,7 +67,7 @@ def facts_of_model(registry: Registry, model: str | None) -> dict[str, FactValue
     return {} if model is None else model_facts(registry, Path(model).stem, inspect_model(model)).facts
 
 
-def local_facts(registry: Registry, config: Config) -> dict[str, FactValue]:
+def local_facts(registry: Registry, config: Options) -> dict[str, FactValue]:
     with suppress(PolicyEngineError):
         import_ort()  # from a cold disk this can outlast a probe's time limit
     return {**gather_facts(registry, LocalHost(config.device)).facts, **config.labels}

@@ -53,7 +53,7 @@ def _reported(url: str, timeout: float, vocabulary: Vocabulary) -> Iterator[Host
 
 
 def _host_of(report: reports.Report) -> Host:
-    return Host(report.facts, [each.model for each in report.decisions or report.previous_decisions])
+    return Host(report.facts, [decision.model for decision in report.decisions or report.previous_decisions])
 
 
 def _in_folder(folder: str, vocabulary: Vocabulary) -> Iterator[Host | str]:

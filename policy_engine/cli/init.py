@@ -13,75 +13,17 @@ from policy_engine.errors import PolicyEngineError
 from policy_engine.policy.sources import ROOT_FILE
 
 SCHEMA = "policy.schema.json"
-POLICY = f"""\
-# yaml-language-server: $schema={SCHEMA}
-#
-# What ONNX Runtime may try on which device. A host without labels gets what builtin:default gives it.
-# `ort-policy facts` lists what a rule can match. You set labels yourself: ORT_POLICY_LABELS=cpu=shared
-version: 1
-
-# Ways to run. Each provider's short name, such as cpu or cuda, is a candidate already.
-candidates:
-  quiet:
-    description: The CPU, with threads that sleep between runs.
-    provider: cpu
-    config: {{session.intra_op.allow_spinning: false}}
-
-# The first rule that matches wins. Its candidates are checked for right answers, and then timed.
-rules:
-  - id: shared-cpu
-    description: Other services need this CPU too, so use as little of it as possible.
-    match: {{label.cpu: shared}}
-    prefer: [quiet, cpu, auto]
-    measure: {{objective: cpu_time}}
-
-  # This rule has no `match`, so it takes every other device. Add your own rules above it.
-  - id: default
-    description: The fastest way wins, and the CPU keeps a tie.
-    prefer: [cpu, auto]  # auto is every other installed provider
-    # require: {{max_p95: 40ms}}
-
-# Every deny that matches applies, whichever rule won.
-deny:
-  - id: accelerators-off
-    match: {{label.accelerators: "off"}}
-    providers: all  # all but the CPU
-    reason: this host has the label accelerators=off
-"""
-CASES = """\
-# Tests of policy.yaml. Each case describes a device, and says what the policy should do on it.
-# No model runs: `trials` holds the figures that a measurement might give.
-version: 1
-
-cases:
-  - name: a faster GPU wins
-    facts: {gpu.vendor: nvidia, ort.providers: [cpu, cuda]}
-    trials: {cpu: {latency: 10ms}, cuda: {latency: 2ms}}
-    expect: {rule: default, winner: cuda}
-
-  - name: a GPU with wrong answers loses
-    facts: {gpu.vendor: nvidia, ort.providers: [cpu, cuda]}
-    trials: {cpu: {latency: 10ms}, cuda: {status: wrong_output}}
-    expect: {winner: cpu}
-
-  - name: a shared host saves CPU time
-    facts: {label.cpu: shared, ort.providers: [cpu]}
-    trials: {quiet: {cpu_time: 12ms}, cpu: {cpu_time: 30ms}}
-    expect: {rule: shared-cpu, winner: quiet}
-
-  - name: a label turns the accelerators off
-    facts: {label.accelerators: "off", gpu.vendor: nvidia, ort.providers: [cpu, cuda]}
-    expect: {candidates: [cpu]}
-"""
+CASES = "policy.test.yaml"
 
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False))
 def init(folder: str) -> None:
     """Start a policy in DIR, with its tests and its schema for editors."""
+    templates = resources.files("policy_engine.cli") / "templates"
     files = {
-        Path(folder, ROOT_FILE): POLICY.encode(),
-        Path(folder, "policy.test.yaml"): CASES.encode(),
+        Path(folder, ROOT_FILE): (templates / ROOT_FILE).read_bytes(),
+        Path(folder, CASES): (templates / CASES).read_bytes(),
         Path(folder, SCHEMA): resources.files("policy_engine_schemas").joinpath(SCHEMA).read_bytes(),
     }
     if taken := next(filter(os.path.lexists, files), None):

@@ -39,21 +39,20 @@ def patched_environment(
     """Return this environment with the start-up hook, and the options as variables for any folder."""
     policy = policy or os.environ.get("ORT_POLICY", "").strip()
     folders = [
-        os.path.abspath(os.path.expanduser(each))
-        for each in cache_dirs or os.environ.get("ORT_POLICY_CACHE_DIR", "").strip().split(os.pathsep)
-        if each
+        os.path.abspath(os.path.expanduser(folder))
+        for folder in cache_dirs or os.environ.get("ORT_POLICY_CACHE_DIR", "").strip().split(os.pathsep)
+        if folder
     ]
+    is_path = policy and not policy.lower().startswith(BUILTIN)
     variables: dict[str, Any] = {
-        "ORT_POLICY": os.path.abspath(policy)
-        if policy and not policy.lower().startswith(BUILTIN)
-        else policy,
+        "ORT_POLICY": os.path.abspath(policy) if is_path else policy,
         "ORT_POLICY_CACHE_DIR": _joined("a cache folder", folders, os.pathsep),
         "ORT_POLICY_WORKERS": workers,
         "ORT_POLICY_DEVICE": device,
         "ORT_POLICY_LABELS": _joined("a label", [*map("=".join, (labels or {}).items())], ","),
     }
     path = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
-    variables["PYTHONPATH"] = os.pathsep.join([STARTUP, *(each for each in path if each != STARTUP)])
+    variables["PYTHONPATH"] = os.pathsep.join([STARTUP, *(entry for entry in path if entry != STARTUP)])
     return {
         **os.environ,
         **{name: str(value) for name, value in variables.items() if value not in (None, "")},

@@ -58,7 +58,7 @@ def learn(
 
     environment = patched_environment(**given) | {"ORT_POLICY_CACHED_ONLY": "0"}
     # What is wrong with the policy, the cache or ORT should show before the command has run.
-    if not Engine(given["policy"], cache_dir=given["cache_dirs"])._store.writable_root():
+    if not Engine(given["policy"], cache_dir=given["cache_dirs"]).resolver.store.writable_root():
         raise click.UsageError("no cache folder can be written to; name one with --cache-dir")
     capture.software()
     if save_inputs:
@@ -67,10 +67,11 @@ def learn(
         _handling(_ENDINGS, lambda number, _: sys.exit(128 + number)),
         tempfile.TemporaryDirectory(prefix="ort-policy-", ignore_cleanup_errors=True) as folder,
     ):
-        status, was_stopped = _run(command, environment | {LEARNING: folder}, as_json)
+        with capture.receiving_models(folder) as models:
+            status, was_stopped = _run(command, environment | {LEARNING: folder}, as_json)
         if has_failed := status != 0 and not was_stopped:
             print_warning(f"the command ended with status {status}, so it may not have sent all its inputs")
-        lessons = learn.gather(capture.journals(folder))
+        lessons = learn.gather(capture.captures(folder), models)
         with progress_on_stderr() as progress:
             for count, lesson in enumerate(lessons, 1):
                 label = f"[{count}/{len(lessons)}] {lesson.opened.name}"
@@ -79,7 +80,7 @@ def learn(
         for lesson in lessons:
             if lesson.tune_command:
                 lesson.tune_command += [
-                    word for each in given["cache_dirs"] or () for word in ("--cache-dir", each)
+                    word for cache in given["cache_dirs"] or () for word in ("--cache-dir", cache)
                 ]
             elif save_inputs and lesson.decision:
                 print_warning(f"the inputs of {lesson.opened.name} are not saved: .npz holds only tensors")
@@ -141,7 +142,7 @@ def _to_dict(lesson: "Lesson") -> dict[str, Any]:
         "path": lesson.opened.path,
         "status": lesson.status,
         "reason": lesson.reason,
-        "sessions": len(lesson.journals),
+        "sessions": len(lesson.captures),
         "runs": lesson.runs,
         "decision": lesson.decision and lesson.decision.to_dict(),
         "inputs": lesson.inputs and str(lesson.inputs),

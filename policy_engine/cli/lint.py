@@ -12,7 +12,7 @@ from policy_engine.cli.messages import print_finding, print_json
 from policy_engine.cli.options import shape_option
 from policy_engine.model.pin import pinned_copy
 from policy_engine.policy.parser.facts_file import load_facts
-from policy_engine.registry.checks import SEVERITIES, Finding
+from policy_engine.registry.hooks import SEVERITIES, Finding
 from policy_engine.registry.plugins import load_registry
 from policy_engine.review.discovery import find_policies
 from policy_engine.review.lint import formats, linter
@@ -73,8 +73,10 @@ def lint(
 
 def with_short_paths(findings: Sequence[Finding]) -> list[Finding]:
     return [
-        each._replace(span=each.span and each.span._replace(file=formats.shown_path(each.span.file)))
-        for each in findings
+        finding._replace(
+            span=finding.span and finding.span._replace(file=formats.shown_path(finding.span.file))
+        )
+        for finding in findings
     ]
 
 

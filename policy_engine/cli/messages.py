@@ -11,7 +11,7 @@ import click
 from policy_engine.errors import PolicyEngineError, Span
 
 if TYPE_CHECKING:
-    from policy_engine.registry.checks import Finding
+    from policy_engine.registry.hooks import Finding
 
 SOURCE_WIDTH = 70  # a longer line is shown around its span
 
@@ -43,7 +43,7 @@ def print_error(error: PolicyEngineError) -> None:
 
 
 def print_finding(finding: "Finding", err: bool = False) -> None:
-    from policy_engine.policy.values import facts_to_json  # here, so that `run` starts without it
+    from policy_engine.types.declarations import facts_to_json  # here, so that `run` starts without it
 
     label = f"{finding.severity}[{printable(finding.code)}]"
     click.echo(_diagnostic(label, finding.message, finding.span, finding.help), err=err)

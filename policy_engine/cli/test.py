@@ -14,8 +14,7 @@ from policy_engine.policy.parser import scalars
 from policy_engine.policy.problems import Invalid, Mistakes
 from policy_engine.policy.sources import locate
 from policy_engine.registry.plugins import load_registry
-from policy_engine.review.cases.reader import find_suites, load_suite
-from policy_engine.review.cases.verdicts import Result, run_suite, to_junit, unreached
+from policy_engine.review.cases import Result, find_suites, load_suite, run_suite, to_junit, unreached
 from policy_engine.review.discovery import policies_under
 from policy_engine.review.lint.formats import shown_path
 from policy_engine.wording import plural
@@ -51,9 +50,9 @@ def test(context: click.Context, /, paths: tuple[str, ...], junit: str | None, f
     try:
         suites = [load_suite(path, registry) for path in find_suites(paths)]
     except Mistakes as error:
-        *earlier, last = error, *(each.to_error() for each in error.others)
-        for each in earlier:
-            print_error(each)
+        *earlier, last = error, *(problem.to_error() for problem in error.others)
+        for mistake in earlier:
+            print_error(mistake)
             click.echo(err=True)
         raise last from None
     results = {shown_path(suite.path): run_suite(suite, registry.vocabulary) for suite in suites}
@@ -84,7 +83,7 @@ def test(context: click.Context, /, paths: tuple[str, ...], junit: str | None, f
             click.echo(printable(f"  no case reaches {rule.id} ({place}){purpose}"))
     tested = {os.path.splitext(suite.path)[0].removesuffix(".test") for suite in suites}
     covered = {name for suite in suites for name in suite.policy.files}
-    for path in (locate(each) for folder in paths for each in policies_under(folder)):
+    for path in (locate(found) for folder in paths for found in policies_under(folder)):
         if path not in covered and os.path.splitext(path)[0] not in tested:
             click.echo(f"{printable(shown_path(path))}: no cases")
             reached[path] = 0
@@ -97,5 +96,5 @@ def test(context: click.Context, /, paths: tuple[str, ...], junit: str | None, f
                 "add a case for each rule that none reaches",
             )
         )
-    failed = any(case.failures for each in results.values() for case in each)
+    failed = any(case.failures for cases in results.values() for case in cases)
     context.exit(PROBLEM_FOUND if failed or short else 0)

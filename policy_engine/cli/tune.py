@@ -109,7 +109,7 @@ def tune(
         from_command=True,
     )
     with progress_on_stderr() as progress:
-        decision = engine._decide(request, progress)
+        decision = engine.resolver.resolve(request, progress).decision
     if decision.source in ("forced", "rules"):  # no trial has shown that it opens
         decision = decision.create_session().decision
     try:

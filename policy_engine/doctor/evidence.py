@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from policy_engine.api import Engine
 from policy_engine.errors import PolicyEngineError
 from policy_engine.registry.plugins import Registry
+from policy_engine.resolver.options import read_options
+from policy_engine.resolver.request import Request
+from policy_engine.resolver.resolver import Resolver
 from policy_engine.version import VERSION
 
 FORMAT = 1
@@ -49,11 +51,14 @@ _IDS = r"(?:GPU-|MIG-)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<=hostname=
 def try_small_models(device: int, progress: Callable[[str], None]) -> Iterator[dict[str, Any]]:
     """Yield a decision for each small model, under the default policy and with an empty cache."""
     with tempfile.TemporaryDirectory() as cache, warnings.catch_warnings(action="ignore"):
-        engine = Engine("builtin:default", cache_dir=cache, device=device, labels={}, cached_only=False)
+        options = read_options(
+            "builtin:default", cache_dir=cache, device=device, labels={}, cached_only=False
+        )
+        resolver = Resolver(options._replace(store_bytes=True))
         for name in _MODELS:
             progress(f"measuring the small model {name}")
             try:
-                decision = engine.decide(_small_model(name), name=name).to_dict()
+                decision = resolver.resolve(Request(_small_model(name), name)).decision.to_dict()
             except PolicyEngineError as error:
                 yield {"model": name, "error": error.message}
             else:
@@ -85,7 +90,7 @@ def _without_private(data: Any, names: list[str], key: str = "") -> Any:
     if isinstance(data, dict):
         return {name: _without_private(value, names, name) for name, value in data.items()}
     if isinstance(data, list):
-        return [_without_private(each, names, key) for each in data]
+        return [_without_private(item, names, key) for item in data]
     if not (isinstance(data, str) and key in _FREE_TEXT):
         return data
     named = (rf"(?<![^\W_]){re.escape(name)}(?![^\W_])" for name in names)  # also beside an underscore

@@ -1,23 +1,25 @@
-"""Examines a device. ONNX Runtime is only ever imported in a child, since the import itself may crash."""
+"""Examines a device. ONNX Runtime is only ever imported in a worker, since the import itself may crash."""
 
 import importlib.metadata
 import re
 import time
 from collections.abc import Callable
+from dataclasses import asdict
 
 from policy_engine.doctor.report import Report, Standing
 from policy_engine.facts.gather import gather_facts
 from policy_engine.policy.planner import INSTALLED, forced_plan
 from policy_engine.policy.types import Policy
 from policy_engine.policy.values import version_tuple
-from policy_engine.registry.checks import DeviceCheck, Finding
-from policy_engine.registry.installed import distributions
+from policy_engine.registry.hooks import DeviceCheck, Finding, Host
+from policy_engine.registry.installed import installed_version
 from policy_engine.registry.plugins import Registry
-from policy_engine.registry.probe import Host
+from policy_engine.runtime.options import SessionSpec
 from policy_engine.runtime.ort import INSTALL
-from policy_engine.runtime.settings import Environment
-from policy_engine.tuning.worker import Child, TrialFault
-from policy_engine.types.declarations import CPU, Facts, Provider, Settings
+from policy_engine.runtime.settings import THREADS
+from policy_engine.tuning.worker import Deadline, Worker, WorkerError
+from policy_engine.tuning.worker_calls import Opening, answer, get_ready, open_model
+from policy_engine.types.declarations import CPU, Context, Facts, Provider, Settings
 from policy_engine.types.plan import Candidate, Measure
 
 TIME_LIMIT = 60.0
@@ -31,10 +33,12 @@ _REINSTALL = "uninstall every onnxruntime build, then install one; on SIGILL, tr
 
 def examine(host: Host, registry: Registry, policy: Policy, progress: Callable[[str], None]) -> Report:
     findings = [
-        Finding("broken-plugin", each, "repair or uninstall it", "error") for each in registry.problems
+        Finding("broken-plugin", problem, "repair or uninstall it", "error") for problem in registry.problems
     ]
     facts = _local_facts(host, registry, findings) if host.local else _probed(host, registry, findings)
-    providers = sorted(registry.vocabulary.providers.values(), key=lambda each: (each.name != CPU, each.name))
+    providers = sorted(
+        registry.vocabulary.providers.values(), key=lambda provider: (provider.name != CPU, provider.name)
+    )
     standings = []
     for provider in providers:
         standing = _by_facts(provider, facts, host.local, registry, policy)
@@ -50,10 +54,10 @@ def examine(host: Host, registry: Registry, policy: Policy, progress: Callable[[
 
 def _local_facts(host: Host, registry: Registry, findings: list[Finding]) -> Facts:
     try:
-        with Child() as child:
-            child.call(time.monotonic() + TIME_LIMIT, "get_ready", ())
-    except TrialFault as fault:
-        message = fault.reason if fault.error else f"importing ONNX Runtime fails: {fault.reason}"
+        with Worker() as worker:
+            worker.call(Deadline(time.monotonic() + TIME_LIMIT), get_ready, ())
+    except WorkerError as fault:
+        message = fault.reason if fault.raised else f"importing ONNX Runtime fails: {fault.reason}"
         repair = INSTALL if "not installed" in message else _REINSTALL
         findings.append(Finding("ort-broken", message, repair, "error"))
         return _probed(host, registry, findings, without="ort")
@@ -99,7 +103,7 @@ def _by_facts(
 
 def _least_ort(provider: Provider) -> str:
     """A wheel newer than our declaration may ask for more."""
-    if not provider.wheel or provider.wheel.distribution not in distributions():
+    if not provider.wheel or not installed_version(provider.wheel.distribution):
         return "0"
     requirements = "\n".join(importlib.metadata.requires(provider.wheel.distribution) or ())
     stated = re.findall(r"^onnxruntime *\(?>= *([\d.]+)", requirements, re.M)
@@ -110,20 +114,28 @@ def _by_trial(provider: Provider, facts: Facts, device: int, registry: Registry)
     import numpy as np
     import onnx.parser
 
-    name, deadline = provider.name, time.monotonic() + TIME_LIMIT
-    environment = Environment(registry.vocabulary.providers, facts, 1, device, Measure(), Settings(), ())
+    name, deadline = provider.name, Deadline(time.monotonic() + TIME_LIMIT)
     model = onnx.parser.parse_model(_SMALL_MODEL).SerializeToString()
-    candidate = Candidate(name, name)
     try:
-        launch = environment.launch(candidate, environment.untuned(candidate))
-        with Child() as child:
-            child.call(deadline, "open_model", model, launch, {registry.plugin_of[name]})
-            child.call(deadline, "answer", [{"x": np.ones((1, 1, 4, 4), np.float32)}])
-    except TrialFault as fault:
+        spec = _untuned(provider, facts, device)
+        with Worker() as worker:
+            worker.call(deadline, open_model, Opening(model, spec, {registry.plugin_of[name]}))
+            worker.call(deadline, answer, {"x": np.ones((1, 1, 4, 4), np.float32)})
+    except WorkerError as fault:
         return Standing(name, "unusable", fault.reason, _repair(provider, fault.reason))
     except Exception as error:
         return Standing(name, "unusable", f"its plugin raised {error!r}", "repair or uninstall the plugin")
     return Standing(name, "usable", "it ran a small model")
+
+
+def _untuned(provider: Provider, facts: Facts, device: int) -> SessionSpec:
+    measure = Measure()
+    where = Context(
+        facts=facts, threads=1, device=device, effort=measure.effort, objective=measure.objective, options={}
+    )
+    defaults = provider.defaults(where) if provider.defaults else Settings()
+    spec = SessionSpec(Candidate(provider.name, provider.name, session={THREADS: 1}), device)
+    return spec.adding(**asdict(defaults)).adding(session=provider.session)
 
 
 def _repair(provider: Provider, reason: str) -> str:
@@ -143,13 +155,17 @@ def _lacks_device(provider: Provider, reason: str) -> bool:
 def _wasted_installs(standings: list[Standing], registry: Registry) -> list[Finding]:
     """A full build brings several providers, and has done its job where one of them works."""
     providers = registry.vocabulary.providers
-    built_in = [each for each in standings if each.provider != CPU and not providers[each.provider].wheel]
-    spared = built_in if any(each.status == "usable" for each in built_in) else []
-    wasted = [each for each in standings if each.status == "unusable" and each not in spared]
-    message = f"installed, and unusable: {', '.join(each.provider for each in wasted)}"
+    built_in = [
+        standing
+        for standing in standings
+        if standing.provider != CPU and not providers[standing.provider].wheel
+    ]
+    spared = built_in if any(standing.status == "usable" for standing in built_in) else []
+    wasted = [standing for standing in standings if standing.status == "unusable" and standing not in spared]
+    message = f"installed, and unusable: {', '.join(standing.provider for standing in wasted)}"
     # One image often serves machines with and without a wheel's device.
     harmless = all(
-        providers[each.provider].wheel and _lacks_device(providers[each.provider], each.reason)
-        for each in wasted
+        providers[standing.provider].wheel and _lacks_device(providers[standing.provider], standing.reason)
+        for standing in wasted
     )
     return [Finding("unusable-provider", message, None, "warning" if harmless else "error")] if wasted else []

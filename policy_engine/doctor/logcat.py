@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from policy_engine.errors import PolicyEngineError
-from policy_engine.registry.checks import Finding
+from policy_engine.registry.hooks import Finding
 from policy_engine.types.plan import Require
 from policy_engine.wording import plural
 
@@ -87,12 +87,12 @@ def _is_second_pass(first: Partitioning, second: Partitioning) -> bool:
 
 
 def _findings(found: list[Partitioning], refused: Counter[str], has_cause: bool) -> Iterator[Finding]:
-    for each in {entry[:-1]: entry for entry in found}.values():
+    for entry in {entry[:-1]: entry for entry in found}.values():
         message = (
-            f"{each.provider} took {each.taken} of {plural(each.nodes, 'node')} ({each.coverage:.0%}) "
-            f"in {plural(each.partitions, 'partition')}, on line {each.line}"
+            f"{entry.provider} took {entry.taken} of {plural(entry.nodes, 'node')} ({entry.coverage:.0%}) "
+            f"in {plural(entry.partitions, 'partition')}, on line {entry.line}"
         )
-        if each.coverage > _GOOD_COVERAGE and each.partitions <= _FEW_PARTITIONS:
+        if entry.coverage > _GOOD_COVERAGE and entry.partitions <= _FEW_PARTITIONS:
             yield Finding("partitions", message, None, "note")
             continue
         yield Finding(
@@ -100,7 +100,7 @@ def _findings(found: list[Partitioning], refused: Counter[str], has_cause: bool)
             f"{message}\nits flags act only on those nodes, and every partition costs copies",
             "the usual causes are a float16 model, a dynamic dimension and a missing operator; "
             "`explain --model M --facts F` tells which",
-            "error" if each.coverage < Require().min_coverage else "warning",
+            "error" if entry.coverage < Require().min_coverage else "warning",
         )
     if refused:
         listed = ", ".join(f"{operator} ({count})" for operator, count in refused.most_common(8))

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from policy_engine.registry.checks import Finding
+from policy_engine.registry.hooks import Finding
 from policy_engine.types.declarations import Facts
 
 
@@ -32,7 +32,12 @@ class Report(NamedTuple):
             "plugins": self.plugins,
             "providers": [standing._asdict() for standing in self.providers],
             "findings": [
-                {"code": each.code, "severity": each.severity, "message": each.message, "help": each.help}
-                for each in self.findings
+                {
+                    "code": finding.code,
+                    "severity": finding.severity,
+                    "message": finding.message,
+                    "help": finding.help,
+                }
+                for finding in self.findings
             ],
         }

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
-from policy_engine.registry.probe import Host
+from policy_engine.registry.hooks import Host
 
 V1_UNLIMITED = 1 << 62  # v1 spells "no limit" as a number near 2**63
 
@@ -37,6 +37,13 @@ def available_memory(host: Host) -> int | None:
     return least([_meminfo(host, "MemAvailable"), *headrooms])
 
 
+def free_address_space(host: Host) -> int | None:
+    """The bytes that this process can still map under its RLIMIT_AS, or None where it has no such limit."""
+    limit = re.search(r"^Max address space\s+(\d+)", host.read("/proc/self/limits") or "", re.M)
+    used = re.search(r"^VmSize:\s*(\d+) kB", host.read("/proc/self/status") or "", re.M)
+    return max(0, int(limit[1]) - int(used[1]) * 1024) if limit and used else None
+
+
 def least(values: Iterable[Number | None]) -> Number | None:
     return min((value for value in values if value is not None), default=None)
 
@@ -52,7 +59,8 @@ def _quota(host: Host, group: _Group) -> float | None:
 
 def _limit(host: Host, group: _Group) -> int | None:
     if group.v2:
-        return _number(host.read(f"{group.folder}/memory.max"))
+        # Above memory.high the kernel throttles the whole group.
+        return least(_number(host.read(f"{group.folder}/memory.{name}")) for name in ("max", "high"))
     own = _number(host.read(f"{group.folder}/memory.limit_in_bytes"))
     # This one covers the ancestors that a container cannot see.
     limit = least([own, _memory_stat(host, group).get("hierarchical_memory_limit")])

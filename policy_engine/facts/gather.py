@@ -8,27 +8,32 @@ from typing import NamedTuple
 from policy_engine.errors import PolicyEngineError, PolicyEngineWarning
 from policy_engine.policy.values import coerce_fact
 from policy_engine.registry.guard import run_all_guarded
+from policy_engine.registry.hooks import Host, ModelProbe, Probe
 from policy_engine.registry.plugins import Registry
-from policy_engine.registry.probe import Host, ModelProbe, Probe
 from policy_engine.types.declarations import FactValue
 from policy_engine.types.model_info import ModelInfo
 
 PROBE_TIME_LIMIT = 5.0
 REMOTE_TIME_LIMIT = 60.0  # over adb, every file is a round trip
+_STAGGER = 0.02  # most probes take less time than it takes to start a thread
 
 
 class Gathered(NamedTuple):
+    """The facts that probes found."""
+
     facts: dict[str, FactValue]
     failed: tuple[str, ...]  # the probes whose facts may be missing
 
 
 def gather_facts(registry: Registry, host: Host, without: str = "") -> Gathered:
+    """The facts of a device, from every probe but the one named by `without`."""
     probes = [probe for probe in registry.probes if isinstance(probe, Probe) and probe.name != without]
     limit = PROBE_TIME_LIMIT if host.local else REMOTE_TIME_LIMIT
     return _gather(probes, [partial(probe.read, host) for probe in probes], limit)
 
 
 def model_facts(registry: Registry, name: str, info: ModelInfo) -> Gathered:
+    """The facts of a model."""
     probes = [probe for probe in registry.probes if isinstance(probe, ModelProbe)]
     return _gather(probes, [partial(probe.read, name, info) for probe in probes], PROBE_TIME_LIMIT)
 
@@ -38,7 +43,7 @@ def _gather(
 ) -> Gathered:
     facts: dict[str, FactValue] = {}
     failed = []
-    for probe, (reading, failure) in zip(probes, run_all_guarded(reads, limit), strict=True):
+    for probe, (reading, failure) in zip(probes, run_all_guarded(reads, limit, _STAGGER), strict=True):
         found, faults = ({}, [failure]) if failure else _checked(probe, reading)
         facts = found | facts  # the first to find a fact gives its value
         if faults:

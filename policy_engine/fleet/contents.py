@@ -21,15 +21,13 @@ _NAMES_A_FILE = r"(?i)[/\\]|_(dir|path|file|lib)\w*\""
 
 
 def pack(root: str, texts: Mapping[str, bytes]) -> dict[str, bytes]:
-    """By relative path. `texts` are the files that were linted; each host has its own built-in ones."""
+    """Return a release's files by relative path, from the linted ones. Hosts have the built-in ones."""
     own = {name: data for name, data in texts.items() if not name.startswith(BUILTIN)}
     if root not in own:
         return {ROOT_FILE: _includer(root)}
     base = os.path.commonpath([os.path.dirname(name) for name in own])
     # Only a path that climbs needs its folder's name: `../team/base.yaml`.
-    while any(f"../{os.path.basename(base)}/".encode() in data for data in own.values()) and os.path.basename(
-        base
-    ):
+    while (last := os.path.basename(base)) and any(f"../{last}/".encode() in data for data in own.values()):
         base = os.path.dirname(base)
     paths = {name: PurePath(name).relative_to(base).as_posix() for name in own}
     others = {paths[name]: data for name, data in own.items() if name != root}
@@ -46,7 +44,7 @@ def _includer(name: str) -> bytes:
 
 
 def load_release(name: str, files: Mapping[str, bytes], vocabulary: Vocabulary) -> Policy:
-    """It reads nothing from the host but the built-in policies."""
+    """Load a release's policy. It reads nothing from the host but the built-in policies."""
     inside = {os.path.normpath(f"{name}/{path}"): data for path, data in files.items()}
 
     def read(path: str) -> bytes:
@@ -64,7 +62,7 @@ def load_release(name: str, files: Mapping[str, bytes], vocabulary: Vocabulary) 
 
 
 def file_options(policy: Policy, vocabulary: Vocabulary) -> Iterator[str]:
-    """Settings that name a file or a library, or that might: ORT reads provider options from config too."""
+    """Yield the settings that may name a file or a library. ORT reads provider options from config too."""
     for candidate in (definition.candidate for definition in policy.candidates.values()):
         if candidate.model:
             yield "model"

@@ -18,6 +18,7 @@ from policy_engine.wording import plural
 
 NOTE = "This decision was measured on an identical host, and published with the release."
 _WARNED = "The host that measured this gave a warning. `ort-policy tune --refresh` shows it here."
+_WORKED_AROUND = "ONNX Runtime fails on this model, or answers wrongly, without the decision's settings."
 _ELSEWHERE = "on the host that measured it"
 
 
@@ -35,7 +36,7 @@ def add_decisions(
         found += records
     kept: dict[str, Record] = {}
     left_out: Counter[str] = Counter()
-    for record in sorted(found, key=lambda each: (each.rank == Rank.REAL, each.created)):
+    for record in sorted(found, key=lambda record: (record.rank == Rank.REAL, record.edition)):
         if reason := _why_not(record, policy, vocabulary):
             left_out[reason] += 1
         else:
@@ -48,7 +49,7 @@ def add_decisions(
     if len(data) > published.MAX_BYTES:
         message = f"the decisions take more than {published.MAX_BYTES // 2**20} MiB, so nothing was published"
         raise FleetError(message, f"there are {count}; tune into an empty cache folder")
-    summary = f"The release carries {count}." + f" Left out: {reasons}." * bool(reasons)
+    summary = f"The release carries {count}." + (f" Left out: {reasons}." if reasons else "")
     return {**files, published.FILE: data}, summary
 
 
@@ -60,28 +61,34 @@ def _why_not(record: Record, policy: Policy, vocabulary: Vocabulary) -> str | No
     winner = winner_of(record.trials)
     if record.setbacks or not winner or (winner.transforms and not _checksums(record)):
         return "provisional"
-    settings = [each.settings for trial in record.trials for each in (trial, trial.without_rewrites())]
-    values = (value for each in settings for section in each.values() for value in section.values())
-    return "with a path in its settings" if any(re.search(r"[/\\]", str(each)) for each in values) else None
+    forms = [form for trial in record.trials for form in (trial, trial.without_rewrites())]
+    values = (
+        str(value) for form in forms for section in form.settings.values() for value in section.values()
+    )
+    return "with a path in its settings" if any(re.search(r"[/\\]", value) for value in values) else None
 
 
 def _is_under(record: Record, policy: Policy, vocabulary: Vocabulary) -> bool:
-    """Whether some rule gives the record's plan, on a host where only its candidates are available."""
+    """Return whether some rule gives the record's plan, on a host where only its candidates are available."""
     tried = {trial.candidate for trial in record.trials}
     for rule in policy.rules:
-        candidates = tuple(each for each in preferred(policy, rule, vocabulary) if each.name in tried)
+        candidates = tuple(
+            candidate for candidate in preferred(policy, rule, vocabulary) if candidate.name in tried
+        )
         if digest(terms_of(rule)._replace(candidates=candidates).work()) == record.key["plan"]:
             return True
     return False
 
 
 def _for_others(record: Record) -> Record:
-    """Without its files, and without error messages, which may quote paths and inputs."""
+    """Return it without its files, and without error messages, which may quote paths and inputs."""
     has_siblings = any(part.startswith("model of ") for part in record.key)
     return record._replace(
         trials=tuple(map(_without_errors, record.trials)),
         notes=(NOTE,),
         warnings=(_WARNED,) if record.warnings else (),
+        workaround_reasons=(_WORKED_AROUND,) if record.workaround_reasons else (),
+        guess=None,
         compiled=None,
         transformed=None,
         signature=record.signature if has_siblings else None,

@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import msgspec
 
 from policy_engine.cache.store import files_under, modified, peek, remove_files
+from policy_engine.cache.traffic_stats import TrafficStats
 from policy_engine.errors import FleetError, PolicyEngineError
 from policy_engine.fleet.manifest import Release, sha256
 from policy_engine.policy.sources import POINTER, RELEASE_FILE, ROOT_FILE, host_of, pointed_to
@@ -20,6 +22,40 @@ FORMAT = 1
 _KEPT = 3  # a service may still be reading one that was in force a moment ago
 _RELEASE_FOLDER = r"r[0-9]+-[0-9a-f]{12}"
 _PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)  # seconds
+
+
+class Window(msgspec.Struct):
+    """The start of the hours in which a canary is judged."""
+
+    of: tuple[str, str]  # the canary's name, and the folder in force
+    before: list[TrafficStats]  # the totals at that time
+
+
+class State(msgspec.Struct):
+    """What `pull` remembers between two runs, in state.json."""
+
+    version: int
+    # The newest manifest that was accepted, as in `trust.Seen`.
+    sequence: int
+    digest: str | None = None
+    epoch: int = 0
+    floor: int = 0
+    # These name releases.
+    canary: str | None = None
+    adopting: str | None = None
+    refused: str | None = None
+    cause: str | None = None  # of the refusal
+    # These name folders of releases.
+    previous: str | None = None  # what the one in force is compared with, and an undo returns to
+    served: tuple[str, ...] = ()
+    unannounced: str | None = None  # --on-change has yet to succeed for it
+    unchecked: str | None = None  # --health has yet to pass
+    unhealthy: dict[str, str] = msgspec.field(default_factory=dict)  # with the cause
+    # These are for reports.
+    models: tuple[str, ...] = ()
+    window: Window | None = None
+    reported: str | None = None  # a digest of the last news
+    reported_at: float = 0
 
 
 class Folder:
@@ -31,7 +67,7 @@ class Folder:
         self._releases = self._path / "releases"
         self._state_file = self._path / "state.json"
         self._lock_file = self._path / ".lock"
-        self.state: dict[str, Any] = {}
+        self.state = State(FORMAT, sequence=0)
 
     @contextlib.contextmanager
     def locked(self, timeout: float) -> Iterator[None]:
@@ -50,19 +86,17 @@ class Folder:
 
     @property
     def current(self) -> str | None:
-        """The name of its folder."""
+        """The name of the folder of the release in force."""
         follow = os.readlink if self._link.is_symlink() else pointed_to
-        target = Path(follow(str(self._link)) or "")
-        is_own = target.parent.parent.name == self._releases.name and re.fullmatch(
-            _RELEASE_FOLDER, target.parent.name
-        )
-        return target.parent.name if is_own else None
+        folder = Path(follow(str(self._link)) or "").parent
+        is_own = folder.parent.name == self._releases.name and re.fullmatch(_RELEASE_FOLDER, folder.name)
+        return folder.name if is_own else None
 
     def path_of(self, folder: str) -> str:
         return str(self._releases / folder)
 
     def held(self, release: Release) -> dict[str, bytes] | None:
-        """Its files, where they are here and whole."""
+        """Return a release's files, where they are here and whole."""
         with contextlib.suppress(OSError):
             files = {path: (self._releases / release.folder / path).read_bytes() for path in release.files}
             if {path: sha256(data) for path, data in files.items()} == release.files:
@@ -95,25 +129,25 @@ class Folder:
     def switch(self, release: Release) -> None:
         link = self._path / ".ort-policy.next"
         link.unlink(missing_ok=True)
-        try:  # older services know a release only by a symlink
+        try:
             link.symlink_to(Path(self._releases.name, release.folder, ROOT_FILE))
         except OSError:  # Windows asks for a privilege, and some file systems have none
             self._write(link, POINTER.format(release.folder).encode())
-        spared = {release.folder, self.current, self.state.get("previous")}
+        spared = {release.folder, self.current, self.state.previous}
         os.utime(self._releases / release.folder)
         _replace(link, self._link)
-        placed = sorted(filter(_is_placed, self._releases.iterdir()), key=lambda each: -modified(str(each)))
+        placed = sorted(filter(_is_placed, self._releases.iterdir()), key=lambda path: -modified(str(path)))
         for folder in placed[_KEPT:]:
             if folder.name not in spared:
                 remove_files(str(folder), map(os.path.normpath, [RELEASE_FILE, *_placed_files(folder)]))
 
     def remember(self, **changes: Any) -> None:
-        if (state := self.state | changes | {"version": FORMAT}) != self.state:
-            self._write(self._state_file, json.dumps(state, indent=1).encode())
+        if (state := msgspec.structs.replace(self.state, **changes)) != self.state:
+            self._write(self._state_file, json.dumps(msgspec.to_builtins(state), indent=1).encode())
             self.state = state
 
     def _foreign_files(self) -> Iterator[Path]:
-        """Other people's files that have a name which a pull writes to."""
+        """Yield other people's files that have a name which a pull writes to."""
         if os.path.lexists(self._link) and self.current is None:
             yield self._link
         if os.path.lexists(self._state_file) and not self._is_own_state():
@@ -133,16 +167,15 @@ class Folder:
         keys = set(state) if isinstance(state, dict) else set()
         return keys >= {"version", "sequence"} and bool(self.current or keys & {"digest", "reported"})
 
-    def _read_state(self) -> dict[str, Any]:
-        """If it is lost, the release in force still gives a sequence to hold replays to."""
+    def _read_state(self) -> State:
+        """Read state.json. If it is lost, the release in force still gives a sequence to hold replays to."""
         for path in (self._state_file, self._releases / (self.current or "") / RELEASE_FILE):
-            with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
-                state = dict(json.loads(path.read_bytes()))
-                if state["version"] > FORMAT:
-                    raise FleetError(f"{path} has the newer format {state['version']}", "upgrade ort-policy")
-                state = {key: each for key, each in state.items() if key not in ("files", "host")}
-                return state | {"sequence": int(state["sequence"])}
-        return {"sequence": 0}
+            with contextlib.suppress(OSError, ValueError, TypeError, KeyError, msgspec.MsgspecError):
+                data = json.loads(path.read_bytes())
+                if data["version"] > FORMAT:
+                    raise FleetError(f"{path} has the newer format {data['version']}", "upgrade ort-policy")
+                return msgspec.convert(data, State)
+        return State(FORMAT, sequence=0)
 
     def _write(self, path: Path, data: bytes) -> None:
         path.parent.mkdir(0o755, parents=True, exist_ok=True)
@@ -176,7 +209,7 @@ def _is_placed(folder: Path) -> bool:
 
 
 def _placed_files(folder: Path) -> list[str]:
-    """What a pull wrote there. Where no list says so, the digest in the folder's name can."""
+    """Return what a pull wrote there. Where no list says so, the digest in the folder's name can."""
     with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
         return list(map(str, json.loads((folder / RELEASE_FILE).read_bytes())["files"]))
     with contextlib.suppress(OSError):

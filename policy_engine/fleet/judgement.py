@@ -1,12 +1,11 @@
-"""Compares the canary with the stable release in each hardware class. Pure."""
+"""Compares the canary with the stable release in each hardware class, and says what to do next. Pure."""
 
 from collections.abc import Iterator, Sequence
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from policy_engine.fleet import statistics
-from policy_engine.fleet.groups import REFUSING
-from policy_engine.fleet.survey import HardwareClass, Survey
+from policy_engine.fleet.survey import REFUSING, HardwareClass, Survey
 from policy_engine.wording import plural
 
 PROMOTE, REGRESSED, INCONCLUSIVE = "promote", "regressed", "inconclusive"
@@ -49,8 +48,16 @@ class Judgement(NamedTuple):
 
     def to_dict(self) -> dict[str, Any]:
         keys = ("status", "canaries", "stable", "ratio", "reason")
-        classes = [{"class": each.name, **{key: getattr(each, key) for key in keys}} for each in self.classes]
+        classes = [{"class": kind.name, **{key: getattr(kind, key) for key in keys}} for kind in self.classes]
         return {"version": 1, "verdict": self.verdict, "classes": classes}
+
+
+class Move(NamedTuple):
+    """What to do with the canary, and why."""
+
+    action: Literal["widen", "promote", "withdraw", "wait", "none"]
+    reason: str
+    share: float | None = None  # to widen to
 
 
 class _Slowdown(NamedTuple):
@@ -73,26 +80,48 @@ class _Rise(NamedTuple):
 
 def judge(survey: Survey, terms: Terms) -> Judgement:
     classes = survey.classes
-    slowdowns = {name: list(_slowdowns(each)) for name, each in classes.items()}
-    comparisons = sum(len(slowdowns[name]) + len(each.canary.faults) for name, each in classes.items())
+    slowdowns = {name: list(_slowdowns(kind)) for name, kind in classes.items()}
+    comparisons = sum(len(slowdowns[name]) + len(kind.canary.faults) for name, kind in classes.items())
     level = FALSE_ALARMS / max(1, comparisons)
-    verdicts = [_judge_class(name, each, slowdowns[name], terms, level) for name, each in classes.items()]
-    verdicts.sort(key=lambda each: (_ORDER.index(each.status), each.name))
-    statuses, hosts = {each.status for each in verdicts}, sum(each.hosts for each in classes.values())
-    skipped = sum(classes[each.name].hosts for each in verdicts if each.status == "too_few")
-    passes = skipped <= terms.may_skip * hosts and "fine" in statuses and not statuses & {"silent", "unsure"}
-    verdict = REGRESSED if REGRESSED in statuses else PROMOTE if passes else INCONCLUSIVE
-    may_widen = (
-        _has_been_tried(survey) and 2 * survey.behind < hosts and all(each.may_widen for each in verdicts)
-    )
-    return Judgement(verdict, verdicts, may_widen or verdict == PROMOTE)
+    verdicts = [_judge_class(name, kind, slowdowns[name], terms, level) for name, kind in classes.items()]
+    verdicts.sort(key=lambda verdict: (_ORDER.index(verdict.status), verdict.name))
+    statuses, hosts = {verdict.status for verdict in verdicts}, sum(kind.hosts for kind in classes.values())
+    skipped = sum(classes[verdict.name].hosts for verdict in verdicts if verdict.status == "too_few")
+    if REGRESSED in statuses:
+        return Judgement(REGRESSED, verdicts, may_widen=False)
+    if skipped <= terms.may_skip * hosts and "fine" in statuses and not statuses & {"silent", "unsure"}:
+        return Judgement(PROMOTE, verdicts, may_widen=True)
+    is_known = _has_been_tried(survey) and 2 * survey.behind < hosts
+    return Judgement(INCONCLUSIVE, verdicts, is_known and all(verdict.may_widen for verdict in verdicts))
+
+
+def next_move(judgement: Judgement, share: float, steps: Sequence[float], baking: float) -> Move:
+    """Return the move for a canary at this share, which has `baking` seconds left to spend at it.
+
+    A small share cannot prove a release in every class. So a step needs only that nothing is wrong, and the
+    promotion needs the proof.
+    """
+    if regressed := [verdict for verdict in judgement.classes if verdict.status == REGRESSED]:
+        return Move("withdraw", "; ".join(f"{verdict.name}: {verdict.reason}" for verdict in regressed))
+    if baking > 0:
+        left = f"{baking / 60:.0f} min" if baking > 120 else f"{max(1, baking):.0f} s"
+        return Move("wait", f"it bakes for another {left}")
+    wider = min((step for step in steps if step > share), default=None)
+    if wider is not None and judgement.may_widen:
+        return Move("widen", "no class has regressed", wider)
+    if wider is None and judgement.verdict == PROMOTE:
+        return Move("promote", "it passed every step")
+    for verdict in judgement.classes:
+        if verdict.status != "fine" if wider is None else not verdict.may_widen:
+            return Move("wait", f"{verdict.name}: {verdict.reason}")
+    return Move("wait", "too few hosts have reported")
 
 
 def _has_been_tried(survey: Survey) -> bool:
     """Return whether a service ran under the canary, or its share is too small to have reached a host."""
     name = survey.manifest and survey.manifest.canary and survey.manifest.canary.release.name
     kinds = survey.classes.values()
-    return any(each.canary.hosts for each in kinds) or not any(name in each.releases for each in kinds)
+    return any(kind.canary.hosts for kind in kinds) or not any(name in kind.releases for kind in kinds)
 
 
 def _judge_class(
@@ -100,9 +129,9 @@ def _judge_class(
 ) -> Verdict:
     canary, stable = kind.canary, kind.stable
     worst, rises = max(slowdowns, default=None), sorted(_rises(kind, level), reverse=True)
-    gap = next(_gaps(kind, {each.model for each in slowdowns}), None) if canary.hosts else None
+    gap = next(_gaps(kind, {slowdown.model for slowdown in slowdowns}), None) if canary.hosts else None
     is_alarming = bool(worst and worst.ratio > _ALARMING_RATIO)
-    has_new_fault = any(each.is_new and each.points > _SUSPECT_RISE for each in rises)
+    has_new_fault = any(rise.is_new and rise.points > _SUSPECT_RISE for rise in rises)
 
     def verdict(status: str, reason: str) -> Verdict:
         is_held = status in (REGRESSED, "silent") or gap or is_alarming or has_new_fault
@@ -111,14 +140,12 @@ def _judge_class(
     for rise in rises:
         if rise.is_proved:
             return verdict(REGRESSED, rise.words)
-    for each in sorted(slowdowns, reverse=True):
-        if each.ratio > 1 + terms.tolerance and (each.is_plain or each.chance < level):
-            return verdict(REGRESSED, f"it is slower: {each}")
+    for slowdown in sorted(slowdowns, reverse=True):
+        if slowdown.ratio > 1 + terms.tolerance and (slowdown.is_plain or slowdown.chance < level):
+            return verdict(REGRESSED, f"it is slower: {slowdown}")
     if kind.silent > _MOST_SILENT * (kind.silent + canary.hosts):
-        return verdict(
-            "silent",
-            f"{plural(kind.silent, 'host')} took the canary, and no service there has reported since",
-        )
+        hosts = plural(kind.silent, "host")
+        return verdict("silent", f"{hosts} took the canary, and no service there has reported since")
     if rises and rises[0].points > _SUSPECT_RISE:
         return verdict("unsure", f"{rises[0].words}, which could be chance")
     if (needed := min(terms.min_reports, kind.hosts)) > canary.hosts:
@@ -151,9 +178,8 @@ def _slowdowns(kind: HardwareClass) -> Iterator[_Slowdown]:
         usual = stable.usual_way(subject[0])
         ours = [latency for way, latency in measured.values() if way is None or way != usual]
         if ours and subject in stable.trials and subject[0] not in with_traffic:
-            yield compared(
-                ours, [each for _, each in stable.trials[subject].values()], subject[0], "in trials"
-            )
+            theirs = [latency for _, latency in stable.trials[subject].values()]
+            yield compared(ours, theirs, subject[0], "in trials")
 
 
 def _rises(kind: HardwareClass, level: float) -> Iterator[_Rise]:

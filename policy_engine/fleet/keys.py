@@ -48,7 +48,7 @@ def generate(name: str, encrypt: bool = False) -> list[str]:
 
 
 def load_signer(source: str) -> Signer:
-    """From a file or a pipe, `-`, `env:VARIABLE`, or `SIGNER_URI#NAME.pub`."""
+    """Return the signer in a file or a pipe, `-`, `env:VARIABLE`, or `SIGNER_URI#NAME.pub`."""
     _refuse_key_text(source)
     scheme, colon, rest = source.partition(":")
     scheme = scheme.lower() if colon and not os.path.exists(source) else ""
@@ -69,15 +69,16 @@ def load_signer(source: str) -> Signer:
 
 
 def load_trusted(paths: Sequence[str]) -> list[Key]:
-    """Each path is a public key, or a folder of them."""
+    """Return the public keys in these files and folders."""
     for path in paths:
         _refuse_key_text(path)
-    files = [each for path in map(Path, paths) for each in (sorted(path.glob("*.pub")) or [path])]
-    return [_load_public(str(each)) for each in files]
+    files = [file for path in map(Path, paths) for file in (sorted(path.glob("*.pub")) or [path])]
+    return [_load_public(str(file)) for file in files]
 
 
 def _refuse_key_text(name: str) -> None:
-    """An error about the name would print the key. In base64, a PEM starts LS0t, and its body with M."""
+    """Refuse a key that is given as a name, since an error about the name would print it."""
+    # In base64, a PEM starts with LS0t, and its body with M.
     if re.search(r"-----|\n|^(env:)?(LS0t|M[A-Za-z0-9+/]{60})", name) and not os.path.exists(name):
         message = "a key's own text was given in place of its name"
         raise PolicyEngineError(message, "name a file; --key also takes - and env:VARIABLE, without a $")

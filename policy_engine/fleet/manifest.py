@@ -1,13 +1,15 @@
-"""What a store offers, and to whom. Pure."""
+"""The manifest: what a store offers, and to whom."""
 
 import hashlib
 import json
 import posixpath
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import UTC, datetime
-from importlib import resources
-from typing import Any, NamedTuple
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
 
 from policy_engine.errors import FleetError
 from policy_engine.policy.problems import quote
@@ -18,10 +20,17 @@ MAX_MANIFEST_BYTES = 2**20
 MAX_RELEASE_BYTES = 32 * 2**20
 MAX_MESSAGE = 1000  # characters
 
+Name = Annotated[str, Meta(pattern=r"^r[0-9]{1,15}\Z")]
+Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Time = Annotated[datetime, Meta(tz=True)]
 
-class Release(NamedTuple):
-    name: str  # r<the sequence that published it>
-    files: Mapping[str, str]  # SHA-256 by relative path
+
+class Release(Struct, frozen=True):
+    """A policy with the files that it includes."""
+
+    name: Name  # r<the sequence that published it>
+    files: dict[str, Digest]  # SHA-256 by relative path
 
     @property
     def folder(self) -> str:
@@ -29,12 +38,14 @@ class Release(NamedTuple):
         return f"{self.name}-{sha256(json.dumps(self.files, sort_keys=True).encode())[:12]}"
 
 
-class Canary(NamedTuple):
+class Canary(Struct, frozen=True):
+    """A release that only some hosts get."""
+
     release: Release
-    share: float
+    share: Share
     matches: tuple[str, ...] = ()  # each the text of a policy's `match`; its hosts come on top of the share
     within: tuple[str, ...] = ()  # the share is taken from the hosts that fit one of these, or else from all
-    since: datetime | None = None  # when it reached this width
+    since: Time | None = None  # when it reached this width
 
     def reaches(self, host_id: str, fits: Callable[[str], bool]) -> bool:
         is_drawn = bucket(host_id, self.release.name) < self.share
@@ -45,42 +56,50 @@ class Canary(NamedTuple):
         if self.matches and not (self.share or self.within):
             return f"the hosts that match {' or '.join(self.matches)}"
         among = f" within {' or '.join(self.within)}" if self.within else ""
-        return f"{self.share * 100:g}% of hosts{among}" + "".join(f" and to {each}" for each in self.matches)
+        also = "".join(f" and to {match}" for match in self.matches)
+        return f"{self.share * 100:g}% of hosts{among}{also}"
 
 
-class Change(NamedTuple):
+class Change(Struct, frozen=True):
     """The command that wrote a manifest."""
 
     action: str  # publish, widen, promote, withdraw, rollback or renew
-    release: str | None  # the one that it gave out or took back
-    time: datetime | None = None
+    release: str | None = None  # the one that it gave out or took back
+    time: Time | None = None
     user: str | None = None
     message: str | None = None
 
 
-class Manifest(NamedTuple):
-    sequence: int
-    expires: datetime
+class Manifest(Struct, frozen=True):
+    """What a publisher signs. schemas/release.schema.json describes its JSON."""
+
+    sequence: Annotated[int, Meta(ge=1)]
+    expires: Time
     stable: Release
     canary: Canary | None = None
-    earlier: tuple[str, ...] = ()  # the stable releases that rollbacks return to, the last one first
-    undone: tuple[str, ...] = ()  # the releases that were withdrawn or rolled back, the last one first
+    earlier: tuple[Name, ...] = ()  # the stable releases that rollbacks return to, the last one first
+    undone: tuple[Name, ...] = ()  # the releases that were withdrawn or rolled back, the last one first
     epoch: int = 0  # when the store started afresh, in milliseconds since 1970; 0 if that is not known
     change: Change | None = None
 
     @property
     def offered(self) -> dict[str, Release]:
-        return {each.name: each for each in (self.stable, self.newest)}
+        return {self.stable.name: self.stable, self.newest.name: self.newest}
 
     @property
     def newest(self) -> Release:
         return self.canary.release if self.canary else self.stable
 
+    @property
+    def has_expired(self) -> bool:
+        return self.expires <= datetime.now(UTC)
+
     def release_for(self, host_id: str, fits: Callable[[str], bool]) -> Release:
         return self.canary.release if self.canary and self.canary.reaches(host_id, fits) else self.stable
 
     def to_dict(self) -> dict[str, Any]:
-        return {"version": FORMAT, **_plain(self)}
+        fields = msgspec.to_builtins(self, builtin_types=[datetime])
+        return {"version": FORMAT, **json.loads(json.dumps(fields, default=datetime.isoformat))}
 
     def to_payload(self) -> bytes:
         data = self.to_dict()
@@ -88,17 +107,13 @@ class Manifest(NamedTuple):
             data["canary"] |= {"share": 0, "share_within": self.canary.share}
         return json.dumps(data).encode()
 
+    @property
+    def summary(self) -> str:
+        canary = f", and {self.canary.release.name} goes to {self.canary.audience}" if self.canary else ""
+        return f"{self.stable.name} is stable{canary}"
+
     def __str__(self) -> str:
-        text = f"Sequence {self.sequence}: {self.stable.name} is stable"
-        if self.canary:
-            text += f", and {self.canary.release.name} goes to {self.canary.audience}"
-        return f"{text}; it expires on {self.expires:%Y-%m-%d %H:%M} UTC."
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "_asdict"):
-        return {key: _plain(each) for key, each in value._asdict().items()}
-    return value.isoformat() if isinstance(value, datetime) else value
+        return f"Sequence {self.sequence}: {self.summary}; it expires on {self.expires:%Y-%m-%d %H:%M} UTC."
 
 
 def sha256(data: bytes) -> str:
@@ -106,60 +121,29 @@ def sha256(data: bytes) -> str:
 
 
 def bucket(host_id: str, release: str) -> float:
-    """In [0, 1). It changes with the release, so that the same hosts are not always first."""
+    """Return a host's place in [0, 1). It changes with the release, so that no host is always first."""
     return int(sha256(f"{release}\0{host_id}".encode(errors="replace"))[:13], 16) / 16**13
 
 
 def read_manifest(payload: bytes) -> Manifest:
-    import jsonschema
-
-    schema = json.loads(resources.files("policy_engine_schemas").joinpath("release.schema.json").read_bytes())
     try:
         data = json.loads(payload)
-        if isinstance(data, dict) and isinstance(data.get("version"), int) and data["version"] > FORMAT:
-            raise FleetError(f"the manifest has the newer format {data['version']}", "upgrade ort-policy")
-        jsonschema.Draft202012Validator(schema).validate(data)
-        return _manifest(data)
-    except (ValueError, OverflowError, RecursionError, jsonschema.ValidationError) as error:
-        raise FleetError(
-            f"the manifest is malformed: {str(getattr(error, 'message', error))[:200]}"
-        ) from None
+        if (version := data["version"]) != FORMAT:
+            raise FleetError(f"the manifest has the newer format {version:d}", "upgrade ort-policy")
+        if (canary := data["canary"]) and canary.get("within"):
+            canary["share"] = canary.get("share_within", 0)
+        manifest = msgspec.convert(data, Manifest)
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError, msgspec.MsgspecError) as error:
+        raise FleetError(f"the manifest is malformed: {str(error)[:200]}") from None
+    _check_paths(manifest.stable)
+    _check_paths(manifest.newest)
+    return manifest
 
 
-def _manifest(data: Mapping[str, Any]) -> Manifest:
-    canary, change = data["canary"], data.get("change")
-    if canary:
-        canary = Canary(
-            _release(canary["release"]),
-            canary.get("share_within", 0) if canary.get("within") else canary["share"],
-            tuple(canary["matches"]),
-            tuple(canary.get("within", ())),
-            _time(canary["since"]) if canary.get("since") else None,
-        )
-    if change:
-        told = change.get("user"), change.get("message")
-        change = Change(change["action"], change.get("release"), _time(change["time"]), *told)
-    return Manifest(
-        data["sequence"],
-        _time(data["expires"]),
-        _release(data["stable"]),
-        canary,
-        tuple(data["earlier"]),
-        tuple(data.get("undone", ())),
-        data.get("epoch", 0),
-        change,
-    )
-
-
-def _time(text: str) -> datetime:
-    return datetime.fromisoformat(text).astimezone(UTC)
-
-
-def _release(data: Mapping[str, Any]) -> Release:
-    for path in data["files"]:
+def _check_paths(release: Release) -> None:
+    for path in release.files:
         is_plain = path == posixpath.normpath(path) and not re.search(r"^/|^\.\.?(/|$)|[\\:\0]", path)
         if not is_plain or path.lower() == RELEASE_FILE:
-            raise FleetError(f"the path {quote(path)} leaves the release {data['name']}, or is reserved")
-    if ROOT_FILE not in data["files"]:
-        raise FleetError(f"the release {data['name']} has no {ROOT_FILE}")
-    return Release(data["name"], data["files"])
+            raise FleetError(f"the path {quote(path)} leaves the release {release.name}, or is reserved")
+    if ROOT_FILE not in release.files:
+        raise FleetError(f"the release {release.name} has no {ROOT_FILE}")

@@ -2,55 +2,51 @@
 
 import contextlib
 import getpass
-import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
-from securesystemslib.signer import Key, Signer
+from msgspec.structs import replace
+from securesystemslib.signer import Signer
 
 from policy_engine import log
 from policy_engine.errors import FleetError, PolicyEngineError
 from policy_engine.fleet import rollout, trust
-from policy_engine.fleet.history import archive_path, archived
 from policy_engine.fleet.manifest import (
     MAX_MANIFEST_BYTES,
     MAX_MESSAGE,
     MAX_RELEASE_BYTES,
     Canary,
-    Change,
     Manifest,
     Release,
     read_manifest,
     sha256,
 )
-from policy_engine.fleet.storage import MANIFEST, Damaged, Storage
+from policy_engine.fleet.release_store import MANIFEST, ReleaseStore, archive_path
+from policy_engine.fleet.storage import Damaged
 
 
 class Publisher:
-    """One change. It signs nothing from the store that a trusted key has not signed.
+    """One change to a store. It signs nothing from the store that a trusted key has not signed.
 
     Each command returns the manifest in force. That is `current` itself where there was nothing to do.
     """
 
     def __init__(
-        self,
-        storage: Storage,
-        signers: Signer | Sequence[Signer],
-        trusted: Sequence[Key],
-        lifetime: float,
-        min_sequence: int = 0,
+        self, store: ReleaseStore, signers: Sequence[Signer], lifetime: float, min_sequence: int = 0
     ) -> None:
-        storage.check_conditional()
-        self._storage = storage
-        self._signers = signers if isinstance(signers, Sequence) else [signers]
-        self.keys = [*(signer.public_key for signer in self._signers), *trusted]
+        if store.storage.is_http:
+            help = "publish to the folder or the bucket behind it"
+            raise PolicyEngineError("releases cannot be published over HTTP", help)
+        self._store = store._replace(keys=[*(signer.public_key for signer in signers), *store.keys])
+        self._storage = store.storage
+        self._signers = signers
         self.has_written = False
         self._now = datetime.now(UTC)
         self._expires = (self._now + timedelta(seconds=lifetime)).replace(microsecond=0)
         # Listed first, so that a publisher who finishes meanwhile cannot make the manifest look replayed.
-        newest = max(archived(storage), default=0)
-        self._fetched = storage.read(MANIFEST, MAX_MANIFEST_BYTES)
-        self._found = trust.verify(self._fetched.data, self.keys)[0] if self._fetched else None
+        newest = max(store.archived_sequences(), default=0)
+        self._fetched = self._storage.read(MANIFEST, MAX_MANIFEST_BYTES)
+        self._found = trust.verify(self._fetched.data, self._store.keys).manifest if self._fetched else None
         found = self._found.sequence if self._found else 0
         self._is_replayed = newest > found
         self._is_behind = min_sequence > found
@@ -79,7 +75,7 @@ class Publisher:
         release = Release(f"r{self._sequence}", {path: sha256(data) for path, data in files.items()})
         if share is not None or matches:
             canary = Canary(release, share or 0.0, tuple(matches), tuple(within), self._now)
-            manifest = self.current._replace(canary=canary)
+            manifest = replace(self.current, canary=canary)
         elif self._found and not self._is_replayed:
             manifest = rollout.make_stable(self._found, release)
         else:
@@ -90,9 +86,8 @@ class Publisher:
             help = "to publish it again, give another --message"
             raise FleetError(f"this is {undone}, which was taken back, so nothing was published", help)
         if message and self._found and self._repeats(self._found.newest.name, manifest, message):
-            return (
-                self.renew(message) if self._is_behind or self.current.expires <= self._now else self.current
-            )
+            is_due = self._is_behind or self.current.expires <= self._now
+            return self.renew(message) if is_due else self.current
         committed = self._commit(manifest, message)
         if self._found and (replaced := self._found.canary):
             log.warn(f"{release.name} replaces the canary {replaced.release.name}, whose rollout ends here")
@@ -124,9 +119,9 @@ class Publisher:
             if self._is_undone(from_) and to in (None, current.stable.name):
                 return current
             raise rollout.mismatch(current, from_, f"rolled back to {to}" if to else "rolled back")
-        release = self._release(to or rollout.rollback_target(current))
+        release = self._store.release(to or rollout.rollback_target(current), current)
         try:
-            download(self._storage, release)  # an undo that hosts cannot fetch would be none
+            self._store.download(release)  # an undo that hosts cannot fetch would be none
         except Damaged as error:
             if not current.canary or release != current.stable:
                 raise
@@ -143,37 +138,19 @@ class Publisher:
     def renew(self, message: str | None = None) -> Manifest:
         return self._commit(self.current, message)
 
-    def _origin(self, name: str) -> Manifest | None:
-        """The manifest that published the release."""
-        if name == f"r{self.current.sequence}":
-            found = self.current
-        elif re.fullmatch(r"r[0-9]{1,15}", name) and (
-            signed := self._storage.read(archive_path(int(name[1:])), MAX_MANIFEST_BYTES)
-        ):
-            found = trust.verify(signed.data, self.keys)[0]
-        else:
-            return None
-        return found if name in found.offered else None
-
-    def _release(self, name: str) -> Release:
-        if source := self.current if name in self.current.offered else self._origin(name):
-            return source.offered[name]
-        earlier = f"earlier stable releases: {', '.join(self.current.earlier[:12]) or 'none'}"
-        raise FleetError(f"the store has no release {name!r}", earlier)
-
     def _began_as_canary(self, name: str) -> bool:
-        origin = self._origin(name)
+        origin = self._store.origin(name, self.current)
         return bool(origin and origin.canary)
 
     def _is_undone(self, name: str) -> bool:
         current = self.current
         if current.change:
             return name in current.undone
-        # An older publisher kept no list, but what it took back is gone from the manifest.
-        return name not in (*current.offered, *current.earlier) and bool(self._origin(name))
+        # A manifest without `change` has no such list, but what was taken back is gone from it.
+        return name not in (*current.offered, *current.earlier) and bool(self._store.origin(name, current))
 
     def _just_undone(self) -> str | None:
-        """The release that was taken back last, unless a later one is on offer."""
+        """Return the release that was taken back last, unless a later one is on offer."""
         if not self._found or not self._found.undone:
             return None
         name = self._found.undone[0]
@@ -182,25 +159,25 @@ class Publisher:
     def _repeats(self, name: str, manifest: Manifest, message: str) -> bool:
         """Whether that release was published just so, however far it has gone since."""
 
-        def request(each: Manifest) -> object:
-            return each.newest.files, each.canary and each.canary.audience
+        def request(offer: Manifest) -> object:
+            return offer.newest.files, offer.canary and offer.canary.audience
 
         with contextlib.suppress(FleetError):  # a store that cannot tell gets a new release
-            origin = self._origin(name)
+            origin = self._store.origin(name, self.current)
             if origin and origin.change and origin.change.message == message:
                 return request(origin) == request(manifest)
         return False
 
     def _commit(self, manifest: Manifest, message: str | None) -> Manifest:
-        manifest = manifest._replace(sequence=self._sequence, expires=self._expires)
+        manifest = replace(manifest, sequence=self._sequence, expires=self._expires)
         if not self._found or self._is_replayed or self._is_behind:
             epoch = max(int(self._now.timestamp() * 1000), self._found.epoch + 1 if self._found else 0)
-            manifest = manifest._replace(epoch=epoch)
+            manifest = replace(manifest, epoch=epoch)
         done = rollout.change_between(self._found, manifest)
-        change = done and Change(
-            done.action, done.release, self._now, _user(), message and message[:MAX_MESSAGE]
+        change = done and replace(
+            done, time=self._now, user=_user(), message=message and message[:MAX_MESSAGE]
         )
-        payload = manifest._replace(change=change).to_payload()
+        payload = replace(manifest, change=change).to_payload()
         committed, signed = read_manifest(payload), trust.sign(payload, *self._signers)
         if len(signed) > MAX_MANIFEST_BYTES:
             raise FleetError("the manifest would be oversized", "include fewer files")
@@ -220,24 +197,3 @@ def _user() -> str | None:
         return getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         return None
-
-
-def fetch_manifest(storage: Storage, keys: Sequence[Key]) -> tuple[Manifest, trust.Seen]:
-    if (fetched := storage.read(MANIFEST, MAX_MANIFEST_BYTES)) is None:
-        raise FleetError(f"the store {storage.name} has no manifest", "check its URL, or publish to it")
-    return trust.verify(fetched.data, keys)
-
-
-def download(storage: Storage, release: Release) -> dict[str, bytes]:
-    files: dict[str, bytes] = {}
-    for path, digest in release.files.items():
-        fetched = storage.read(f"files/{digest}", MAX_RELEASE_BYTES - sum(map(len, files.values())))
-        if fetched is None or sha256(fetched.data) != digest:
-            fault = (
-                "is missing from the store"
-                if fetched is None
-                else "was edited: its hash is not the signed one"
-            )
-            raise Damaged(f"{path} of {release.name} {fault}", "publish it again")
-        files[path] = fetched.data
-    return files

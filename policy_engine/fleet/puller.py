@@ -17,7 +17,7 @@ from policy_engine.fleet import contents, reports, trust
 from policy_engine.fleet.commands import run_command
 from policy_engine.fleet.folder import Folder, release_name
 from policy_engine.fleet.manifest import Manifest, Release
-from policy_engine.fleet.publisher import download, fetch_manifest
+from policy_engine.fleet.release_store import ReleaseStore
 from policy_engine.fleet.reporter import HostReporter
 from policy_engine.fleet.storage import Damaged, Storage
 from policy_engine.types.declarations import Facts, Vocabulary
@@ -69,30 +69,27 @@ class Pull:
     def _fits(self, match: str) -> bool:
         """Return whether this host matches, as it is or with one of its models."""
         models: list[Facts] = [{"model.name": name} for name in self._reporter.models()]
-        return any(contents.fits({**self._facts, **each}, self.vocabulary, match) for each in models or [{}])
+        return any(contents.fits({**self._facts, **own}, self.vocabulary, match) for own in models or [{}])
 
     def _update(self) -> Release:
-        folder, storage = self.folder, Storage(self.store, self.timeout)
-        manifest, offered = fetch_manifest(storage, self.keys)
-        seen = trust.Seen(**{key: folder.state[key] for key in trust.Seen._fields if key in folder.state})
-        accepted = trust.check_fresh(manifest, offered, seen, self.min_sequence, datetime.now(UTC))
+        folder, store = self.folder, ReleaseStore(Storage(self.store, self.timeout), self.keys)
+        verified, state = store.current(), folder.state
+        manifest, seen = verified.manifest, trust.Seen(state.sequence, state.digest, state.epoch, state.floor)
+        accepted = trust.check_fresh(verified, seen, self.min_sequence, datetime.now(UTC))
         if accepted.floor != seen.floor or 0 < seen.epoch < accepted.epoch:  # a new store reuses names
-            folder.remember(adopting=None, refused=None, cause=None)
-        folder.remember(**accepted._asdict())
-        folder.remember(canary=manifest.canary and manifest.canary.release.name)
+            self._note_refusal(None)
+        folder.remember(**accepted._asdict(), canary=manifest.canary and manifest.canary.release.name)
         release, host = manifest.release_for(self.host_id, self._fits), reports.host_hash(self.host_id)
-        if release.folder != folder.current and (
-            cause := folder.state.get("unhealthy", {}).get(release.folder)
-        ):
-            folder.remember(adopting=None, refused=release.name, cause=cause)
+        if release.folder != folder.current and (cause := state.unhealthy.get(release.folder)):
+            self._note_refusal(release.name, cause)
             raise FleetError(f"{release.name} was undone on this host: {cause}", "publish a new release")
         held = folder.held(release)
         if release.folder == folder.current and held and folder.host_of(release) == host:
-            folder.remember(adopting=None, refused=None, cause=None)
+            self._note_refusal(None)
             return release
         with self._refusing(release, Damaged):  # a store that is only slow says nothing about the release
-            files = held or download(storage, release)
-        if folder.state.get("refused") != release.name:
+            files = held or store.download(release)
+        if folder.state.refused != release.name:
             folder.remember(adopting=release.name)
             self._report()
         with self._refusing(release, FleetError):
@@ -102,22 +99,26 @@ class Pull:
         if release.folder != folder.current:
             self._verify(release)
             self._switch(release, manifest)
-        folder.remember(adopting=None, refused=None, cause=None)
+        self._note_refusal(None)
         return release
+
+    def _note_refusal(self, name: str | None, cause: str | None = None) -> None:
+        """End an adoption, with the name of the release if it was refused."""
+        self.folder.remember(adopting=None, refused=name, cause=cause)
 
     @contextlib.contextmanager
     def _refusing(self, release: Release, kind: type[FleetError]) -> Iterator[None]:
         try:
             yield
         except kind as error:
-            self.folder.remember(adopting=None, refused=release.name, cause=error.message)
+            self._note_refusal(release.name, error.message)
             raise
 
     def _switch(self, release: Release, manifest: Manifest) -> None:
         folder, state, stable = self.folder, self.folder.state, manifest.stable
         # A release that was left before its health check is not known to be good.
-        good = state.get("previous") if folder.current == state.get("unchecked") else folder.current
-        served = list(dict.fromkeys(filter(None, [good, *state.get("served", ())])))
+        good = state.previous if folder.current == state.unchecked else folder.current
+        served = tuple(dict.fromkeys(filter(None, [good, *state.served])))
         # From one canary to the next, the stable release stays what it is compared with and returns to.
         previous = stable.folder if stable != release and stable.folder in served else good
         if previous:
@@ -134,14 +135,14 @@ class Pull:
             if self.verify:
                 self.verify(folder.path_of(release.folder), folder.current and folder.path_of(folder.current))
         except FleetError as error:
-            if release.folder in folder.state.get("served", ()):
+            if release.folder in folder.state.served:
                 log.warn(
                     f"{release.name} has served here before, so it is installed despite this: {error.message}"
                 )
                 return
             # Without the error's own text, which may quote the inputs.
-            folder.remember(adopting=None, refused=release.name, cause="verification failed")
-            self._reporter.page(release.folder).forget()
+            self._note_refusal(release.name, "verification failed")
+            self._reporter.release_log(release.folder).forget()
             raise
 
     def _settle(self) -> None:
@@ -151,16 +152,12 @@ class Pull:
             return
         name, unannounced = release_name(current), self._announce()
         # Live sessions take a release up in their own time, so a canary is checked at every pull.
-        is_on_trial = current == folder.state.get("unchecked") or name == folder.state.get("canary")
+        is_on_trial = current == folder.state.unchecked or name == folder.state.canary
         is_awaited = is_on_trial and self._reporter.awaits_live_sessions()
-        cause = folder.state.get("unhealthy", {}).get(current)  # where a pull was killed as it undid this
-        if (
-            not cause
-            and self.health
-            and is_on_trial
-            and (fault := run_command(self.health, quote_output=True))
-        ):
-            cause = f"--health {fault}"
+        cause = folder.state.unhealthy.get(current)  # where a pull was killed as it undid this
+        if not cause and self.health and is_on_trial:
+            fault = run_command(self.health, quote_output=True)
+            cause = fault and f"--health {fault}"
         if cause:
             self._undo(current, cause)
         if not is_awaited:  # or the check has seen only the release before
@@ -173,7 +170,7 @@ class Pull:
 
     def _announce(self) -> str | None:
         """Run --on-change, until it has succeeded once for the release in force. Return what went wrong."""
-        is_due = self.folder.state.get("unannounced") == self.folder.current
+        is_due = self.folder.state.unannounced == self.folder.current
         fault = run_command(self.on_change) if self.on_change and is_due else None
         if is_due and not fault:
             self.folder.remember(unannounced=None)
@@ -182,12 +179,11 @@ class Pull:
     def _undo(self, current: str, cause: str) -> NoReturn:
         folder, name = self.folder, release_name(current)
         folder.remember(refused=name, cause=cause)
-        previous = folder.state.get("previous")
+        previous = folder.state.previous
         if not (good := previous != current and previous and folder.release_in(previous)):
-            raise FleetError(
-                f"{name} is in force, but {cause}", "this host has no earlier release to return to"
-            )
-        unhealthy = [*folder.state.get("unhealthy", {}).items(), (current, cause)][-_MOST_SERVED:]
+            help = "this host has no earlier release to return to"
+            raise FleetError(f"{name} is in force, but {cause}", help)
+        unhealthy = [*folder.state.unhealthy.items(), (current, cause)][-_MOST_SERVED:]
         folder.remember(unhealthy=dict(unhealthy), unannounced=good.folder)
         folder.switch(good)
         fault = self._announce()
@@ -196,5 +192,5 @@ class Pull:
 
     def _report(self) -> None:
         if self.report_to:
-            self._reporter.watch(self.folder.state.get("canary"))
+            self._reporter.watch(self.folder.state.canary)
             self._reporter.send(self.report_to, self.timeout, self._facts)

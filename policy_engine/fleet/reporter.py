@@ -1,16 +1,17 @@
-"""Makes a host's report from its folder and its page of the ledger, and sends it when it has news."""
+"""Makes a host's report from its folder and its release log, and sends it when it has news."""
 
 import time
 from dataclasses import dataclass
 
+import msgspec
+from msgspec.structs import replace
+
 from policy_engine import log
-from policy_engine.cache.release_log import Page
+from policy_engine.cache.release_log import ReleaseLog
 from policy_engine.cache.store import Store
-from policy_engine.cache.traffic_stats import Tally
 from policy_engine.errors import PolicyEngineError
 from policy_engine.fleet import reports
-from policy_engine.fleet.folder import Folder, release_name
-from policy_engine.fleet.groups import error_share
+from policy_engine.fleet.folder import Folder, Window, release_name
 from policy_engine.fleet.manifest import sha256
 from policy_engine.fleet.storage import Storage
 from policy_engine.types.declarations import Facts
@@ -26,84 +27,83 @@ class HostReporter:
     cache: Store
     host_id: str
 
-    def page(self, release_folder: str) -> Page:
-        return Page(self.cache, release_folder, reports.host_hash(self.host_id))
+    def release_log(self, release_folder: str) -> ReleaseLog:
+        return ReleaseLog(self.cache, release_folder, reports.host_hash(self.host_id))
 
-    def models(self) -> list[str]:
+    def models(self) -> tuple[str, ...]:
         """Return the names of the models that this host has opened lately."""
-        names = (each.model for each in self._outcomes(self.folder.current))
-        known = list(dict.fromkeys([*sorted(names), *self.folder.state.get("models", ())]))[
-            : reports.MOST_MODELS
-        ]
-        self.folder.remember(models=known)  # a new release's page starts empty
+        names = [outcome.model for outcome in self._outcomes(self.folder.current)]
+        known = tuple(dict.fromkeys([*names, *self.folder.state.models]))[: reports.MOST_MODELS]
+        self.folder.remember(models=known)  # a new release's log starts empty
         return known
 
     def awaits_live_sessions(self) -> bool:
         """Return whether live sessions served the release before, and no service has taken this one up."""
-        previous = self.folder.state.get("previous")
-        has_started = any(each.by_service for each in self._outcomes(self.folder.current))
-        return bool(previous and not has_started and self.page(previous).traffic())
+        previous = self.folder.state.previous
+        has_started = any(outcome.by_service for outcome in self._outcomes(self.folder.current))
+        return bool(previous and not has_started and self.release_log(previous).traffic())
 
     def watch(self, canary: str | None) -> None:
         """Count traffic from the time that a canary is staged, so that both sides tell of the same hours."""
-        current, held = self.folder.current, self.folder.state.get("window") or {}
+        current, held = self.folder.current, self.folder.state.window
         if not (canary and current):
             self.folder.remember(window=None)
-        elif held.get("of") != [canary, current]:
-            before = [] if release_name(current) == canary else self.page(current).traffic()
-            self.folder.remember(window={"of": [canary, current], "before": list(map(list, before))})
+        elif not held or held.of != (canary, current):
+            before = [] if release_name(current) == canary else self.release_log(current).traffic()
+            self.folder.remember(window=Window((canary, current), before))
 
     def send(self, url: str, timeout: float, facts: Facts) -> None:
         """Write the report. A failure is a warning, since reports must never hold up an undo."""
         state, report, now = self.folder.state, self._report(facts), time.time()
         # Traffic always changes, and is news only while a canary is judged.
-        news = report if state.get("window") else _without_figures(report)
+        news = report if state.window else _without_figures(report)
         digest = sha256(reports.to_bytes(news) + url.encode())
-        if digest != state.get("reported") or abs(now - state.get("reported_at", 0)) >= HEARTBEAT:
+        if digest != state.reported or abs(now - state.reported_at) >= HEARTBEAT:
             try:
                 storage = Storage(url, timeout, create=True)
-                storage.write(reports.file_name(self.host_id), reports.to_bytes(report._replace(time=now)))
+                storage.write(reports.file_name(self.host_id), reports.to_bytes(replace(report, time=now)))
             except PolicyEngineError as error:
                 log.warn(f"no report was written: {error.message}")
             else:
                 self.folder.remember(reported=digest, reported_at=now)
 
     def _report(self, facts: Facts) -> reports.Report:
-        state, current, previous = self.folder.state, self.folder.current, self.folder.state.get("previous")
+        state, current, previous = self.folder.state, self.folder.current, self.folder.state.previous
         return reports.Report(
             time=1,
-            facts=facts,
+            facts=dict(facts),
             release=current and release_name(current),
             decisions=self._outcomes(current),
-            **{key: state.get(key) for key in ("adopting", "refused", "cause", "sequence")},
+            adopting=state.adopting,
+            refused=state.refused,
+            cause=state.cause,
+            sequence=state.sequence,
             previous_release=previous and release_name(previous),
             previous_decisions=self._outcomes(previous),
             host=self.host_id,
-            epoch=state.get("epoch", 0),
+            epoch=state.epoch,
             traffic=self._traffic(current),
             previous_traffic=self._traffic(previous),
         )
 
     def _outcomes(self, folder: str | None) -> tuple[reports.Outcome, ...]:
-        return tuple(sorted(reports.read_outcomes(self.page(folder).outcomes()))) if folder else ()
+        noted = self.release_log(folder).outcomes() if folder else []
+        noted.sort(key=lambda outcome: outcome["model"])
+        return msgspec.convert(noted, tuple[reports.Outcome, ...])
 
     def _traffic(self, folder: str | None) -> tuple[reports.Served, ...]:
-        window = self.folder.state.get("window")
-        before = (
-            {tuple(each[:2]): Tally(*each) for each in window["before"]}
-            if window and window["of"][1] == folder
-            else {}
-        )
-        totals = self.page(folder).traffic() if folder else []
-        return reports.summarise(
-            each.since(before[each[:2]]) if each[:2] in before else each for each in totals
-        )
+        window = self.folder.state.window
+        totals = {stats[:2]: stats for stats in self.release_log(folder).traffic()} if folder else {}
+        for earlier in window.before if window and window.of[1] == folder else ():
+            if (model := earlier[:2]) in totals:
+                totals[model] = totals[model].since(earlier)
+        return reports.summarise(totals.values())
 
 
 def _without_figures(report: reports.Report) -> reports.Report:
     """Keep only whether each model's traffic has a latency, and whether it has errors."""
     marks = (
-        each._replace(runs=bool(each.latency_ms), errors=bool(error_share(each)), latency_ms={})
-        for each in report.traffic
+        replace(served, runs=bool(served.latency_ms), errors=bool(served.error_share), latency_ms={})
+        for served in sorted(report.traffic, key=lambda served: (served.model, served.model_id))
     )
-    return report._replace(sequence=None, traffic=tuple(sorted(marks)), previous_traffic=())
+    return replace(report, sequence=None, traffic=tuple(marks), previous_traffic=())

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+
+from msgspec.structs import replace
 
 from policy_engine.errors import FleetError
 from policy_engine.fleet.manifest import Change, Manifest, Release
-from policy_engine.fleet.reports import Report
 
 _MOST_ROLLBACKS = 100
 
 
 def make_stable(manifest: Manifest, release: Release) -> Manifest:
     earlier = (manifest.stable.name, *manifest.earlier)[:_MOST_ROLLBACKS]
-    return manifest._replace(stable=release, canary=None, earlier=earlier)
+    return replace(manifest, stable=release, canary=None, earlier=earlier)
 
 
 def promote(
@@ -28,14 +28,15 @@ def promote(
         raise FleetError(message, f"`fleet rollback --from {canary.release.name}` withdraws it")
     if within and not (share or canary.share):
         raise FleetError(f"{canary.release.name} has no share to take from those hosts", "add --canary")
-    wider = canary._replace(
+    wider = replace(
+        canary,
         share=share or canary.share,
         matches=tuple(dict.fromkeys([*canary.matches, *matches])),
         within=tuple(dict.fromkeys([*canary.within, *within])),
     )
-    return (
-        manifest if wider == canary and canary.since else manifest._replace(canary=wider._replace(since=now))
-    )
+    if wider == canary and canary.since:
+        return manifest
+    return replace(manifest, canary=replace(wider, since=now))
 
 
 def mismatch(manifest: Manifest, name: str, verb: str) -> FleetError:
@@ -53,20 +54,20 @@ def rollback_target(manifest: Manifest) -> str:
 
 
 def roll_back(manifest: Manifest, release: Release) -> Manifest:
-    """What is rolled back is dropped, so that a second rollback never returns to it."""
+    """Make a release stable again. What is rolled back is dropped, so that no rollback returns to it."""
     earlier, dropped = manifest.earlier, [manifest.newest.name, manifest.stable.name]
     if release.name in earlier:
         place = earlier.index(release.name)
         dropped += earlier[:place]
         earlier = earlier[place + 1 :]
     undone = [name for name in dict.fromkeys([*dropped, *manifest.undone]) if name != release.name]
-    return manifest._replace(
-        stable=release, canary=None, earlier=earlier, undone=tuple(undone[:_MOST_ROLLBACKS])
+    return replace(
+        manifest, stable=release, canary=None, earlier=earlier, undone=tuple(undone[:_MOST_ROLLBACKS])
     )
 
 
 def doubt_about(manifest: Manifest, name: str) -> str | None:
-    """Why a rollback to this release may not be a return to something good."""
+    """Return why a rollback to this release may not be a return to something good."""
     if name == manifest.stable.name or name in manifest.earlier:
         return None
     if name == manifest.newest.name:
@@ -76,21 +77,8 @@ def doubt_about(manifest: Manifest, name: str) -> str | None:
     return "is not among the earlier stable releases: it may have been only a canary, or been taken back"
 
 
-def in_this_store(report: Report, manifest: Manifest) -> Report:
-    """A new store uses names again, so a report from an earlier store is no evidence about its canary."""
-    if not manifest.canary or (report.epoch or report.time * 1000) >= manifest.epoch:
-        return report
-    name = manifest.canary.release.name
-    named: dict[str, Any] = {
-        key: f"an earlier {name}"
-        for key in ("release", "adopting", "refused")
-        if getattr(report, key) == name
-    }
-    return report._replace(**named, sequence=0)
-
-
 def change_between(before: Manifest | None, after: Manifest) -> Change | None:
-    """What was done, as far as two manifests in a row show it."""
+    """Return what was done, as far as two manifests in a row show it."""
     if after.newest.name == f"r{after.sequence}":
         return Change("publish", after.newest.name)
     if before is None:
@@ -99,5 +87,5 @@ def change_between(before: Manifest | None, after: Manifest) -> Change | None:
         is_promoted = after.stable == before.newest and after.earlier[:1] == (before.stable.name,)
         return Change("promote", after.stable.name) if is_promoted else Change("rollback", before.stable.name)
     if after.canary == before.canary:
-        return Change("renew", None)
+        return Change("renew")
     return Change("widen" if after.canary else "withdraw", before.newest.name)

@@ -10,22 +10,17 @@ _OUTLIER = 3 * 1.4826  # three standard deviations, in median absolute deviation
 
 
 def slowdown(canary: Sequence[float], stable: Sequence[float]) -> tuple[float, float]:
-    """The ratio of the geometric means, and Student's test of it."""
+    """Return the ratio of the geometric means, and Student's test of it."""
     ours, theirs = _tamed_logs(canary), _tamed_logs(stable)
     means, freedom = (fmean(ours), fmean(theirs)), len(ours) + len(theirs) - 2
     difference = means[0] - means[1]
     if freedom < 1:
         return math.exp(min(difference, 50)), 1.0
-    squares = sum(
-        (each - mean) ** 2 for group, mean in zip((ours, theirs), means, strict=True) for each in group
-    )
+    squares = sum((log - means[0]) ** 2 for log in ours) + sum((log - means[1]) ** 2 for log in theirs)
     error = max(math.sqrt(squares / freedom), _LEAST_SPREAD) * math.sqrt(1 / len(ours) + 1 / len(theirs))
     # Wallace's transformation of t to a normal deviate.
-    normal = (
-        (8 * freedom + 1)
-        / (8 * freedom + 3)
-        * math.sqrt(freedom * math.log1p((difference / error) ** 2 / freedom))
-    )
+    scale = (8 * freedom + 1) / (8 * freedom + 3)
+    normal = scale * math.sqrt(freedom * math.log1p((difference / error) ** 2 / freedom))
     return math.exp(min(difference, 50)), NormalDist().cdf(-math.copysign(normal, difference))
 
 
@@ -49,20 +44,18 @@ def at_any_look(chance: float, ours: int, theirs: int) -> float:
     """
     if chance >= 0.5 or not (ours and theirs):
         return 1.0
-    deviate, weight = (
-        -NormalDist().inv_cdf(max(chance, 1e-200)),
-        _EXPECTED_EFFECT**2 / (1 / ours + 1 / theirs),
-    )
+    deviate = -NormalDist().inv_cdf(max(chance, 1e-200))
+    weight = _EXPECTED_EFFECT**2 / (1 / ours + 1 / theirs)
     shrunk = deviate * math.sqrt(weight / (1 + weight))
     return min(1.0, math.sqrt(1 + weight) * math.exp(-(shrunk**2) / 2) / (2 * NormalDist().cdf(shrunk)))
 
 
 def _tamed_logs(values: Sequence[float]) -> list[float]:
-    """Outliers are pulled in, so that one false report can neither cause a regression nor hide one."""
+    """Return logarithms with outliers pulled in, so that one false report cannot decide a verdict."""
     logs = list(map(math.log, values))
     middle = median(logs)
-    reach = max(_OUTLIER * median(abs(each - middle) for each in logs), 0.5)
-    return [min(max(each, middle - reach), middle + reach) for each in logs]
+    reach = max(_OUTLIER * median(abs(log - middle) for log in logs), 0.5)
+    return [min(max(log, middle - reach), middle + reach) for log in logs]
 
 
 def _log_choose(count: int, chosen: int) -> float:

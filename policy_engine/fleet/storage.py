@@ -22,7 +22,6 @@ from policy_engine.fleet.web import Site
 from policy_engine.registry.guard import run_all_guarded
 
 T = TypeVar("T")
-MANIFEST = "manifest.json"
 _READERS = 16
 _BATCH = 256  # files
 _PROBE = "files/conditional-write-probe"
@@ -34,7 +33,7 @@ class Damaged(FleetError):
 
 
 class Oversized(Damaged):
-    pass
+    """A file is larger than its reader allows."""
 
 
 class Conflict(FleetError):
@@ -42,11 +41,15 @@ class Conflict(FleetError):
 
 
 class Fetched(NamedTuple):
+    """A file, and the tag by which a conditional write names this version of it."""
+
     data: bytes
     tag: str | None
 
 
 class Storage:
+    """The files at a URL."""
+
     def __init__(self, url: str, timeout: float, create: bool = False) -> None:
         self.name = re.sub(r"//[^/]*@", "//", url).partition("?")[0]  # without credentials, for messages
         try:
@@ -64,7 +67,8 @@ class Storage:
             raise PolicyEngineError(
                 f"{self.name!r} is not a store", "give a folder, or a URL: http, https or s3"
             )
-        self._site = Site.of(url) if self._scheme.startswith("http") else None
+        self.is_http = self._scheme.startswith("http")  # which has no listing and no conditional write
+        self._site = Site.of(url) if self.is_http else None
         self._store: Any = self._in_time("open", lambda: self._open(url, create))
 
     def read(self, path: str, limit: int) -> Fetched | None:
@@ -73,14 +77,8 @@ class Storage:
     def write(self, path: str, data: bytes) -> None:
         self._in_time(f"write {path} to", lambda: obstore.put(self._store, path, data, use_multipart=False))
 
-    def check_conditional(self) -> None:
-        if self._site:
-            raise PolicyEngineError(
-                "releases cannot be published over HTTP", "publish to the folder or the bucket behind it"
-            )
-
     def replace(self, path: str, data: bytes, expected: Fetched | None) -> None:
-        """Only if it is still as it was read. Raises Conflict."""
+        """Write a file only if it is still as it was read. Raises Conflict."""
         swap = self._swap_file if self._scheme == "file" else self._swap_object
         if not self._in_time(f"write {path} to", lambda: swap(path, data, expected)):
             help = "look at `fleet status`, then run this again"
@@ -88,31 +86,29 @@ class Storage:
 
     def names(self, folder: str) -> list[str]:
         listing = obstore.list(self._store, folder)
-        return self._in_time("list", lambda: [each["path"] for chunk in listing for each in chunk])
+        return self._in_time("list", lambda: [file["path"] for chunk in listing for file in chunk])
 
     def read_all(self, suffix: str, limit: int) -> Iterator[tuple[str, bytes | None]]:
-        """Every such file, or None for one over the limit. Each batch has the timeout to itself."""
+        """Yield every such file, or None for one over the limit. Each batch has the timeout to itself."""
 
         def fetch(path: str) -> tuple[str, bytes | None]:
             with contextlib.suppress(Oversized):
                 return path, fetched.data if (fetched := self._read(path, limit)) else None
             return path, None
 
-        def fetch_each(paths: list[str]) -> list[tuple[str, bytes | None]]:
+        def fetch_all(paths: list[str]) -> list[tuple[str, bytes | None]]:
             return list(map(fetch, paths))
 
-        listing, readers = (
-            obstore.list(self._store, chunk_size=_BATCH),
-            1 if self._scheme == "file" else _READERS,
-        )
+        listing = obstore.list(self._store, chunk_size=_BATCH)
+        readers = 1 if self._scheme == "file" else _READERS
         while chunk := self._guarded("list", [lambda: next(listing, None)], self._timeout)[0]:
-            paths = [each["path"] for each in chunk if each["path"].endswith(suffix)]
-            shares = [partial(fetch_each, paths[first::readers]) for first in range(readers)]
+            paths = [file["path"] for file in chunk if file["path"].endswith(suffix)]
+            shares = [partial(fetch_all, paths[first::readers]) for first in range(readers)]
             for share in self._guarded("read", shares, self._timeout):
                 yield from share
 
     def _swap_file(self, path: str, data: bytes, expected: Fetched | None) -> bool:
-        """Under a lock, since a file system has no conditional rename."""
+        """Compare and write under a lock, since a file system has no conditional rename."""
         with filelock.FileLock(os.path.join(self._folder, ".publishing.lock"), mode=0o666):
             if unchanged := self._read(path, len(data) + 2**30) == expected:
                 obstore.put(self._store, path, data, use_multipart=False)
@@ -189,7 +185,7 @@ class Storage:
         return Fetched(bytes(data), tag)
 
     def _in_time(self, action: str, call: Callable[[], T]) -> T:
-        """The calls share one timeout."""
+        """Make a call within what earlier ones have left of the timeout."""
         started = time.monotonic()
         try:
             return self._guarded(action, [call], self._timeout - self._spent)[0]
@@ -197,12 +193,13 @@ class Storage:
             self._spent += time.monotonic() - started
 
     def _guarded(self, action: str, calls: Sequence[Callable[[], T]], seconds: float) -> list[T]:
-        """Side by side. The time limit covers a mount that hangs too."""
+        """Make calls side by side. The time limit covers a mount that hangs too."""
 
         def attempt(call: Callable[[], T]) -> T | FleetError:
             try:
-                with self._explained(action):
-                    return call()
+                return call()
+            except (exceptions.BaseError, OSError, ValueError) as error:
+                return FleetError(f"cannot {action} the store {self.name}: {_cause(error)}")
             except FleetError as error:
                 return error
 
@@ -215,12 +212,9 @@ class Storage:
                 raise result.value
         return [result.value for result in results]
 
-    @contextlib.contextmanager
-    def _explained(self, action: str) -> Iterator[None]:
-        try:
-            yield
-        except (exceptions.BaseError, OSError, ValueError) as error:
-            summary, _, details = str(error).partition("\n")
-            causes = re.findall(r'message: "([^"]*)"', details)
-            cause = re.sub(r"(?<=//)[^/ ]*@|\?[^ ]+", "", ": ".join([summary[:300], *causes[-1:]]))
-            raise FleetError(f"cannot {action} the store {self.name}: {cause}") from None
+
+def _cause(error: Exception) -> str:
+    """Return the gist of an error, without the credentials of any URL in it."""
+    summary, _, details = str(error).partition("\n")
+    causes = re.findall(r'message: "([^"]*)"', details)
+    return re.sub(r"(?<=//)[^/ ]*@|\?[^ ]+", "", ": ".join([summary[:300], *causes[-1:]]))

@@ -17,6 +17,14 @@ PAYLOAD_TYPE = "application/vnd.ort-policy.manifest+json"
 _MEND = "to mend a damaged store, delete manifest.json and publish again"
 
 
+class Verified(NamedTuple):
+    """A manifest that a trusted key has signed."""
+
+    manifest: Manifest
+    digest: str
+    key_ids: tuple[str, ...]  # of the trusted keys whose signatures hold
+
+
 class Seen(NamedTuple):
     """The newest manifest that a host has accepted."""
 
@@ -45,43 +53,30 @@ def sign(payload: bytes, *signers: Signer) -> bytes:
     return json.dumps(envelope.to_dict()).encode()
 
 
-def signed_by(signed: bytes, keys: Sequence[Key]) -> tuple[str, ...]:
-    """The ids of those of the keys whose signatures hold."""
-    envelope = _open(signed)
-    found: list[str] = []
-    for key in keys:
-        with contextlib.suppress(Error):
-            found += envelope.verify([key], threshold=1)
-    return tuple(dict.fromkeys(found))
-
-
-def _open(signed: bytes) -> Envelope:
+def verify(signed: bytes, keys: Sequence[Key]) -> Verified:
     try:
         envelope = Envelope.from_dict(json.loads(signed))
         if envelope.payload_type != PAYLOAD_TYPE:
             raise ValueError
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise FleetError(
-            "the manifest is not a signed manifest of ort-policy", f"check the store's URL; {_MEND}"
-        ) from None
-    return envelope
+        help = f"check the store's URL; {_MEND}"
+        raise FleetError("the manifest is not a signed manifest of ort-policy", help) from None
+    signers: dict[str, Key] = {}
+    for key in keys:
+        with contextlib.suppress(Error):
+            signers |= envelope.verify([key], threshold=1)
+    if signers:
+        return Verified(read_manifest(envelope.payload), sha256(envelope.payload), tuple(signers))
+    if any(key.keyid in envelope.signatures for key in keys):
+        raise FleetError("the manifest's signature is bad: it was changed after signing", _MEND)
+    help = "if the key was rotated, add its .pub with --trust"
+    raise FleetError("the manifest has no signature by a trusted key", help)
 
 
-def verify(signed: bytes, keys: Sequence[Key]) -> tuple[Manifest, Seen]:
-    envelope = _open(signed)
-    try:
-        envelope.verify(list(keys), threshold=1)
-    except Error:
-        if any(key.keyid in envelope.signatures for key in keys):
-            raise FleetError("the manifest's signature is bad: it was changed after signing", _MEND) from None
-        help = "if the key was rotated, add its .pub with --trust"
-        raise FleetError("the manifest has no signature by a trusted key", help) from None
-    manifest = read_manifest(envelope.payload)
-    return manifest, Seen(manifest.sequence, sha256(envelope.payload), manifest.epoch)
-
-
-def check_fresh(manifest: Manifest, offered: Seen, seen: Seen, minimum: int, now: datetime) -> Seen:
-    """What the host has seen once it accepts the manifest."""
+def check_fresh(verified: Verified, seen: Seen, minimum: int, now: datetime) -> Seen:
+    """Refuse a replayed or expired manifest, or return what the host has seen once it accepts this one."""
+    manifest = verified.manifest
+    offered = Seen(manifest.sequence, verified.digest, manifest.epoch)
     if offered.sequence < minimum:
         message = f"the manifest's sequence {offered.sequence} is below the minimum {minimum}"
         raise FleetError(message, _outrank(minimum - 1))
@@ -104,7 +99,7 @@ def check_fresh(manifest: Manifest, offered: Seen, seen: Seen, minimum: int, now
 
 
 def _check_sequence(offered: Seen, seen: Seen) -> None:
-    # Older publishers write no epoch, so a manifest without one may be of any store that the host has known.
+    # A manifest without an epoch may be of any store that the host has known.
     highest = seen.sequence if offered.epoch else max(seen.sequence, seen.floor)
     if offered.sequence < highest:
         message = f"the manifest is replayed: its sequence {offered.sequence} is older than {highest}"

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from policy_engine.api import Engine
 from policy_engine.errors import FleetError, NoCandidateError, PolicyEngineError
+from policy_engine.resolver.options import read_options
 from policy_engine.resolver.request import Request
+from policy_engine.resolver.resolver import Resolver
 
 
 def verify(
@@ -25,10 +26,11 @@ def verify(
 def _fault(
     policy: str, request: Request, keywords: Mapping[str, Any], progress: Callable[[str], None]
 ) -> tuple[int, str] | None:
-    """How bad it is, and why."""
+    """Return how bad the fault is, and what it is."""
     try:
-        engine = Engine(policy, **{**keywords, "cached_only": False})
-        decision = engine._decide(request._replace(from_command=True), progress).create_session().decision
+        resolver = Resolver(read_options(policy, **{**keywords, "cached_only": False}))
+        request = request._replace(from_command=True)
+        decision = resolver.open(resolver.resolve(request, progress), request).resolution.decision
     except NoCandidateError as error:
         return 2, error.message
     except PolicyEngineError as error:

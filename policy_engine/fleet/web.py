@@ -15,6 +15,8 @@ _PASSING_FAULTS = (408, 429, 500, 502, 503, 504)
 
 
 class Site(NamedTuple):
+    """A folder on a web server."""
+
     url: str  # without credentials or a trailing slash
     headers: dict[str, str]
 
@@ -27,7 +29,7 @@ class Site(NamedTuple):
         return cls(plain.geturl(), {"Authorization": f"Basic {login}"} if has_user else {})
 
     def get(self, path: str, most: int, timeout: float) -> bytes | None:
-        """At most so many bytes, counted after decompression. None if it is absent. Raises OSError."""
+        """Return at most so many bytes after decompression, or None for an absent file. Raises OSError."""
         base, mark, query = self.url.partition("?")
         request = urllib.request.Request(
             f"{base}/{quote(path)}{mark}{query}",

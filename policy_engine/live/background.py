@@ -1,6 +1,7 @@
 """Tuning in another process, so that a service shares neither its interpreter nor its memory with it."""
 
 import contextlib
+import math
 import os
 import sys
 import time
@@ -8,13 +9,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from policy_engine import log
-from policy_engine.api import Engine
 from policy_engine.cache.digests import digest
-from policy_engine.cache.keys import WORKLOAD
+from policy_engine.cache.keys import without_workload
 from policy_engine.cache.records import Record, Records
+from policy_engine.cache.store import Store
 from policy_engine.live.traffic import is_enough
-from policy_engine.resolver.finding import strongest_record
+from policy_engine.resolver.cached import is_due
 from policy_engine.resolver.request import Request
+from policy_engine.resolver.resolver import Resolver
 
 _SLACK = 60.0  # seconds, beyond the budget, for an idle process to start and to end
 
@@ -23,63 +25,69 @@ class Tuned(NamedTuple):
     """What a tuning process hands back, since the cache may not be writable."""
 
     record: Record
-    memos: dict[str, Any]
+    entries: dict[str, Any]
 
-    def deliver(self, engine: Engine) -> None:
-        for key, content in self.memos.items():
-            engine._store.remember(key, content)
+    def deliver(self, resolver: Resolver) -> None:
+        for key, content in self.entries.items():
+            resolver.store.put(key, content)
         if self.record.source == "measured":
-            Records(engine._store).hold(self.record)
+            Records(resolver.store).hold(self.record)
 
 
 class Job:
     """One call in another process, which dies with the thread that made it."""
 
     def __init__(
-        self, seconds: float, background: bool, function: Callable[..., Any], *arguments: Any
+        self, store: Store, seconds: float, background: bool, function: Callable[..., Any], *arguments: Any
     ) -> None:
-        from policy_engine.tuning.worker import Child
+        from policy_engine.tuning.worker import Deadline, Worker
 
-        self._deadline = time.monotonic() + seconds + background * (seconds + _SLACK)
-        self._child = Child()
+        self._deadline = Deadline(time.monotonic() + (2 * seconds + _SLACK if background else seconds))
+        self._store = store
+        self._worker = Worker()
         if background:
-            _lower_priority(self._child.pid)
-        self._child.send(function, *arguments)
+            _lower_priority(self._worker.pid)
+        self._worker.send(function, *arguments)
 
     @property
     def is_over(self) -> bool:
-        return self._child.has_replied or time.monotonic() > self._deadline
+        return self._worker.has_replied or time.monotonic() > self._deadline.time
 
     def result(self) -> Any:
-        """Wait for the end. Raises TrialFault."""
-        with self._child:
-            return self._child.receive(self._deadline)
+        """Wait for the end. Raises WorkerError."""
+        try:
+            return self._worker.receive(self._deadline, memory_poll=math.inf)  # it watches its own workers
+        finally:
+            self.cancel()
 
     def cancel(self) -> None:
-        self._child.close()
+        """End the process, and remove the models that it had begun to write."""
+        from policy_engine.cache.staging import sweep
+
+        self._worker.close()
+        for root in self._store.roots:
+            sweep(root)
 
 
 def tune_here(
-    engine: Engine, request: Request, sizes: Sequence[int], budget: float, stale: Record | None
+    resolver: Resolver, request: Request, sizes: Sequence[int], budget: float, stale: Record | None
 ) -> Tuned:
-    """Measure a request, in the tuning process, unless another worker's measurement does as well."""
+    """Resolve a request, in the tuning process, unless another worker's measurement does as well."""
     from policy_engine.cache.locks import locked
-    from policy_engine.resolver.refresh import make_published
 
-    problem = engine._pose(request)
     if not request.background:
-        record = engine._record_for(request, log.info, stale, 0.8 * budget)[1]
-        return Tuned(record, engine._store.memos())
+        return Tuned(resolver.record_for(request, log.info, stale, 0.8 * budget)[1], resolver.store.entries())
+    context = resolver.context(request)
     # Each worker has samples of its own, so the lock is on all but those.
-    subject = digest({part: value for part, value in problem.key.items() if part not in WORKLOAD})
-    with locked(problem.store, time.monotonic() + budget, lambda: None, subject):
-        found = strongest_record(problem)
-        is_stale = found and stale and found.edition == stale.edition
-        if not found or is_stale or not is_enough(found, problem.plan, sizes, time.time()):
-            found = engine._record_for(request, log.info, stale)[1]
-        elif found.to_make:
-            found = make_published(problem, found, time.monotonic() + budget, log.info)
-    return Tuned(found, engine._store.memos())
+    with locked(context.store, time.monotonic() + budget, digest(without_workload(context.key))):
+        record = resolver.known(context, any_workload=True)
+        is_stale = record and stale and record.edition == stale.edition
+        if not record or is_stale or not is_enough(record, is_due(context, record), sizes):
+            record = resolver.record_for(request, log.info, stale)[1]
+        elif record.to_make:  # it was published, maybe for other shapes than these
+            published = context._replace(key=record.key)
+            record = resolver.refresh(request, published, record, time.monotonic() + budget, log.info)
+    return Tuned(record, resolver.store.entries())
 
 
 def _lower_priority(pid: int) -> None:

@@ -4,22 +4,28 @@ import contextlib
 import os
 import pickle
 import shutil
+import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Client, Listener
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from policy_engine import log
 from policy_engine.cache.digests import digest_bytes
-from policy_engine.live.controller import Governor
+from policy_engine.cache.staging import spare_disk
+from policy_engine.live.controller import Controller
 from policy_engine.live.sampler import Samples, size_class
-from policy_engine.model.watched_files import Watched
+from policy_engine.model.watched_files import WatchedFile
 from policy_engine.resolver.request import Request
 from policy_engine.runtime.ort import import_ort
 from policy_engine.version import VERSION
 
+_MAILBOX = "mailbox"  # the file that says where `learn` receives models
 _LARGEST_COPY = 2**30  # bytes of a model that is copied in case its file goes
 
 
@@ -31,29 +37,33 @@ class Opened(NamedTuple):
     path: str | None  # None for a model given as bytes
     software: str
     process: int
-    engine: bytes = b""  # pickled, since other software may not be able to load it
-    request: Request | None = None  # its model is the path of the copy
-    files: tuple[Watched, ...] = ()
+    resolver: bytes = b""  # pickled, since other software may not be able to load it
+    request: Request | None = None  # its model is the name of the copy
+    files: tuple[WatchedFile, ...] = ()
 
 
-class Journal:
+class Capture:
     """One session's folder. Forked processes share it."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+
+    def begin(self, opened: Opened) -> None:
+        self._write("opened", opened)
 
     def ran(self, size: int, seconds: float, sample: Mapping[str, Any] | None) -> None:
         with open(self._folder / "runs", "ab") as runs:
             runs.write(bytes([size_class(size)]))
         if sample is not None:
             feed = {
-                name: each.numpy() if hasattr(each, "is_tensor") else each for name, each in sample.items()
+                name: value.numpy() if hasattr(value, "is_tensor") else value
+                for name, value in sample.items()
             }
             self._write(f"{time.time_ns()}-{os.getpid()}.sample", (feed, size, seconds))
 
-    def fixed(self, reason: str) -> None:
+    def left_alone(self, reason: str) -> None:
         with contextlib.suppress(OSError):
-            self._write("fixed", reason)
+            self._write("left_alone", reason)
 
     @property
     def opened(self) -> Opened:
@@ -61,8 +71,8 @@ class Journal:
         return opened
 
     @property
-    def why_fixed(self) -> str | None:
-        return self._read("fixed") if (self._folder / "fixed").exists() else None
+    def why_left_alone(self) -> str | None:
+        return self._read("left_alone") if (self._folder / "left_alone").exists() else None
 
     @property
     def traffic(self) -> Counter[int]:
@@ -82,29 +92,29 @@ class Journal:
             pickle.dump(content, file)
 
 
-def start_journal(governor: Governor, root: str) -> None:
+def start_capture(controller: Controller, root: str) -> None:
     """Have a session write what it does, in place of being tuned. A fault costs only the learning."""
-    server, model = governor.server, governor.server.asked.model
+    dispatcher, model = controller.dispatcher, controller.dispatcher.asked.model
     try:
-        journal = Journal(Path(tempfile.mkdtemp(prefix=f"{time.time_ns()}-", dir=root)))
+        capture = Capture(Path(tempfile.mkdtemp(prefix=f"{time.time_ns()}-", dir=root)))
         path = None if isinstance(model, bytes) else os.path.abspath(model)
-        opened = Opened(server.name, governor.model_id, path, software(), os.getpid())
-        if server.is_fixed:
-            journal.fixed(server.why_fixed)
+        opened = Opened(dispatcher.name, controller.model_id, path, software(), os.getpid())
+        if dispatcher.is_left_alone:
+            capture.left_alone(dispatcher.why_left_alone)
         else:
-            request = governor.request()._replace(model=_copy(model, server.files, Path(root)))
+            request = controller.request()._replace(model=_copy(model, dispatcher.files, Path(root)))
             opened = opened._replace(
-                engine=pickle.dumps(governor.engine), request=request, files=server.files
+                resolver=pickle.dumps(controller.resolver), request=request, files=dispatcher.files
             )
-        journal._write("opened", opened)
-        server.observer = journal
+        capture.begin(opened)
+        dispatcher.observer = capture
     except Exception as error:
-        log.caution(f"{server.name} cannot be learned: {error}")
+        log.caution(f"{dispatcher.name} cannot be learned: {error}")
 
 
-def journals(root: str) -> list[Journal]:
+def captures(root: str) -> list[Capture]:
     """Return those of all processes, in the order of opening."""
-    return [Journal(file.parent) for file in sorted(Path(root).glob("*/opened"))]
+    return [Capture(file.parent) for file in sorted(Path(root).glob("*/opened"))]
 
 
 def software() -> str:
@@ -112,15 +122,55 @@ def software() -> str:
     return f"ort-policy {VERSION} with {getattr(ort, 'package_name', 'onnxruntime')} {ort.__version__}"
 
 
-def _copy(model: str | bytes, files: tuple[Watched, ...], root: Path) -> str:
-    """Return the path of a model's copy, which is made once. A file's copy may be missing."""
+@contextlib.contextmanager
+def receiving_models(root: str) -> Iterator[dict[str, bytes]]:
+    """Yield the models that sessions are given as bytes, by digest. None is written: it may be a secret."""
+    models: dict[str, bytes] = {}
+    key = os.urandom(32)
+
+    def receive() -> None:
+        while True:
+            with contextlib.suppress(EOFError, OSError, AuthenticationError), listener.accept() as connection:
+                if not (model := connection.recv_bytes()):
+                    return
+                models[digest_bytes(model)] = model
+                connection.send_bytes(b"")
+
+    with _socket_in(root) as address, Listener(address, authkey=key) as listener:
+        Path(root, _MAILBOX).write_bytes(pickle.dumps((listener.address, key)))
+        (thread := threading.Thread(target=receive, daemon=True)).start()
+        try:
+            yield models
+        finally:
+            with Client(listener.address, authkey=key) as connection:
+                connection.send_bytes(b"")
+            thread.join()
+
+
+@contextlib.contextmanager
+def _socket_in(folder: str) -> Iterator[str | None]:
+    """Yield an address, or None for the system's choice. The folder's own path may be too long for one."""
+    if sys.platform != "linux":
+        yield None
+        return
+    descriptor = os.open(folder, os.O_PATH)
+    try:
+        yield f"/proc/{os.getpid()}/fd/{descriptor}/socket"
+    finally:
+        os.close(descriptor)
+
+
+def _copy(model: str | bytes, files: tuple[WatchedFile, ...], root: Path) -> str:
+    """Return the path of a file's copy, which may be missing, or the digest of bytes sent to `learn`."""
     if isinstance(model, bytes):
-        if not (copy := root / f"{digest_bytes(model)}.onnx").exists():
-            with _whole(copy) as partial:
-                Path(partial).write_bytes(model)
-    elif not (copy := root / (files[0].digest + Path(model).suffix)).exists():
+        address, key = pickle.loads((root / _MAILBOX).read_bytes())
+        with Client(address, authkey=key) as connection:
+            connection.send_bytes(model)
+            connection.recv_bytes()
+        return digest_bytes(model)
+    if not (copy := root / (files[0].digest + Path(model).suffix)).exists():
         with contextlib.suppress(OSError):
-            if os.path.getsize(model) <= _LARGEST_COPY:
+            if os.path.getsize(model) <= min(_LARGEST_COPY, spare_disk(str(root))):
                 with _whole(copy) as partial:
                     shutil.copyfile(model, partial)
     return str(copy)

@@ -12,8 +12,9 @@ from typing import Any, Protocol
 
 from policy_engine import log
 from policy_engine.live.sampler import Samples, feed_size
-from policy_engine.live.session_args import Asked
-from policy_engine.model.watched_files import Watched, has_changed
+from policy_engine.live.session_args import SessionArgs
+from policy_engine.model.watched_files import WatchedFile, has_changed
+from policy_engine.resolver.resolver import Resolution
 from policy_engine.runtime.fork import never_free
 from policy_engine.types.decision import Decision
 
@@ -28,39 +29,42 @@ _SPARE_LIFE = 60.0  # seconds for which the session before a switch stays open
 class Backend:
     """One ORT session behind a live session, and what it did since the last report."""
 
-    def __init__(self, session: Any, decision: Decision | None = None) -> None:
+    def __init__(self, session: Any, resolution: Resolution | None = None) -> None:
         self.session = session
-        self.decision = decision  # None where it runs as the caller asked
+        self.resolution = resolution  # None where it runs as the caller asked
+        self.decision: Decision | None = resolution.decision if resolution else None
         self.seconds: deque[float] = deque(maxlen=_MOST_UNREPORTED)  # of every run
-        self.runs: deque[tuple[int, float]] = deque(
-            maxlen=_MOST_UNREPORTED
-        )  # with sizes, where they were read
+        self.runs: deque[tuple[int, float]] = deque(maxlen=_MOST_UNREPORTED)  # those whose size was read
         self.errors: deque[str] = deque(maxlen=_MOST_UNREPORTED)
         self.callbacks: set[object] = set()  # of run_async, not yet called
         self.is_denied = False  # by a release that came after it was opened
         self.used = time.monotonic()  # when it was last wanted as a spare
+
+    @property
+    def is_binding(self) -> bool:
+        return self.resolution is not None and self.resolution.selection.is_binding
 
 
 class Observer(Protocol):
     """Takes a session's traffic, to tune on it later."""
 
     def ran(self, size: int, seconds: float, sample: Mapping[str, Any] | None) -> None: ...
-    def fixed(self, reason: str) -> None: ...
+    def left_alone(self, reason: str) -> None: ...
 
 
-class Server:
+class Dispatcher:
     """Runs requests on the backend in force. Nothing here waits for tuning, or fails because of it."""
 
-    def __init__(self, asked: Asked, backend: Backend, name: str) -> None:
+    def __init__(self, asked: SessionArgs, backend: Backend, name: str) -> None:
         self.asked = asked
         self.backend = backend
         self.name = name
         self.samples = Samples(name)
-        self.files: tuple[Watched, ...] = ()  # the model's, when the session was made
+        self.files: tuple[WatchedFile, ...] = ()  # the model's, when the session was made
         self.retired: list[Backend] = []  # kept for their callbacks, their figures and a way back
-        self.failed: list[tuple[Decision, str]] = []  # decisions that failed a request, not yet remembered
-        self.is_fixed = False  # it never switches again
-        self.why_fixed = ""
+        self.failed: list[tuple[Resolution, str]] = []  # those that failed a request, not yet remembered
+        self.is_left_alone = False  # it never switches again
+        self.why_left_alone = ""
         self.observer: Observer | None = None
         self.after_fork: Callable[[], None] | None = None  # set in a forked child, until its first request
         self.lock = threading.RLock()
@@ -107,47 +111,47 @@ class Server:
     def switch(self, backend: Backend, instead_of: Backend | None = None) -> bool:
         """Serve from another backend. Runs in flight finish on the old one."""
         with self.lock:
-            if self.is_fixed or instead_of not in (None, self.backend):
+            if self.is_left_alone or instead_of not in (None, self.backend):
                 return False
             self.backend.used = time.monotonic()
-            self.retired = [*(each for each in self.retired if each is not backend), self.backend]
+            self.retired = [*(spare for spare in self.retired if spare is not backend), self.backend]
             self.backend = backend
         return True
 
-    def fix(self, reason: str) -> Any:
+    def leave_alone(self, reason: str) -> Any:
         """Never switch again, and return the session that stays."""
         self.wake()
         with self.lock:
-            if not self.is_fixed:
+            if not self.is_left_alone:
                 log.info(f"{self.name} is left as it is: {reason}")
-                self.why_fixed = reason
+                self.why_left_alone = reason
                 if self.observer:
-                    self.observer.fixed(reason)
-            self.is_fixed = True
+                    self.observer.left_alone(reason)
+            self.is_left_alone = True
             return self.backend.session
 
     def bind(self, method: str) -> Any:
         """Return the session that a caller ties itself to, on the devices that it asked for."""
         self.wake()
         with self.lock:
-            if self.backend.decision and {*self.asked.accelerators} - {*self.backend.session.get_providers()}:
+            is_elsewhere = {*self.asked.accelerators} - {*self.backend.session.get_providers()}
+            if self.backend.decision and is_elsewhere and not self.backend.is_binding:
                 self.switch(self.as_asked())
-            return self.fix(f"its caller uses {method}")
+            return self.leave_alone(f"its caller uses {method}")
 
-    def reopen_with(self, providers: Any, provider_options: Any) -> None:
-        """Serve from now on with these providers."""
+    def reopen_with(self, asked: SessionArgs) -> None:
+        """Serve from now on with these arguments."""
         self.wake()
-        asked = self.asked._replace(providers=providers, provider_options=provider_options)
         with self.lock:
-            backend, self.asked, self.is_fixed = Backend(asked.open()), asked, False
+            backend, self.asked, self.is_left_alone = Backend(asked.open()), asked, False
             self.switch(backend)
-            self.fix("its caller set its providers")
+            self.leave_alone("its caller set its providers")
 
     def as_asked(self) -> Backend:
         """Return a backend that runs as the caller asked. Raises where the model is no longer there."""
         with self.lock:
             found = next(
-                (each for each in (self.backend, *self.retired) if not (each.decision or each.is_denied)),
+                (spare for spare in (self.backend, *self.retired) if not (spare.decision or spare.is_denied)),
                 None,
             )
             if found is None:
@@ -162,7 +166,9 @@ class Server:
         with self.lock:
             retired, now = self.retired, time.monotonic()
             self.retired = [
-                each for each in retired if each.callbacks or each is keeping or now < each.used + _SPARE_LIFE
+                spare
+                for spare in retired
+                if spare.callbacks or spare is keeping or now < spare.used + _SPARE_LIFE
             ]
         del retired
 
@@ -170,7 +176,7 @@ class Server:
         """Start afresh in a forked child, where no session has its threads and no lock its holder."""
         for backend in (self.backend, *self.retired):
             never_free(backend.session)
-        self.backend = Backend(self.backend.session, self.backend.decision)
+        self.backend = Backend(self.backend.session, self.backend.resolution)
         self.retired, self.failed, self.samples = [], [], Samples(self.name)
         self.lock, self.after_fork = threading.RLock(), reopen
 
@@ -188,7 +194,7 @@ class Server:
         try:
             size = feed_size(feed)
             backend.runs.append((size, seconds))
-            is_kept = not self.is_fixed and self.samples.offer(feed, size, seconds)
+            is_kept = not self.is_left_alone and self.samples.offer(feed, size, seconds)
             if self.observer:
                 self.observer.ran(size, seconds, feed if is_kept else None)
         except Exception as error:
@@ -197,12 +203,12 @@ class Server:
     def _retry(self, backend: Backend, error: str, method: str, *arguments: Any) -> Any:
         """Return the answer of the caller's own session where the engine's choice fails, or else None."""
         backend.errors.append(error[:200])
-        decision = None if re.search(_CALLERS_MISTAKE, error) else backend.decision
-        if decision and decision._problem.plan.cpu_denied is None and not self.is_fixed:
+        resolution = None if re.search(_CALLERS_MISTAKE, error) else backend.resolution
+        if resolution and not (resolution.selection.is_binding or self.is_left_alone):
             with contextlib.suppress(Exception):
                 plain = self.as_asked()
                 outputs = getattr(plain.session, method)(*arguments)
                 if self.switch(plain, instead_of=backend):
-                    self.failed.append((decision, f"it failed a request that plain ORT answers: {error}"))
+                    self.failed.append((resolution, f"it failed a request that plain ORT answers: {error}"))
                 return outputs
         return None

@@ -8,10 +8,8 @@ from functools import cache, wraps
 from typing import Any
 
 from policy_engine import log
-from policy_engine.api import Engine
-from policy_engine.live.session import InferenceSession
-from policy_engine.resolver.options import IN_TRIAL
-from policy_engine.runtime.ort import UNPATCHED_INIT, session_class
+from policy_engine.live.session import Engine, InferenceSession
+from policy_engine.runtime.ort import IN_WORKER, UNPATCHED_INIT, session_class
 
 _plain_class = session_class()
 _engines: list[Engine] = []  # the last one is in force
@@ -43,7 +41,7 @@ def patched(engine: Engine) -> Iterator[None]:
 def _live_init(before: Any) -> Any:
     @wraps(before)
     def init(self: Any, *arguments: Any, **keywords: Any) -> None:
-        if IN_TRIAL in os.environ or not (engines := _engines[-1:]):
+        if IN_WORKER in os.environ or not (engines := _engines[-1:]):
             before(self, *arguments, **keywords)
         else:
             open_live(engines[0], self, arguments, keywords)

@@ -22,6 +22,8 @@ _BYTES_OF_A_NUMBER = 8
 
 
 class Sample(NamedTuple):
+    """A copy of a feed, with what it took to run and to keep."""
+
     feed: Feed
     size_class: int
     seconds: float
@@ -84,23 +86,24 @@ class Samples:
         """Return feeds to measure on, with their shares of the traffic: as many as are quick to run."""
         kept, traffic = self._kept, Counter(dict(self.traffic))
         turn = [
-            sum(other.size_class == each.size_class for other in kept[:at]) for at, each in enumerate(kept)
+            sum(other.size_class == sample.size_class for other in kept[:at])
+            for at, sample in enumerate(kept)
         ]
         picked: list[Sample] = []
         for at in sorted(range(len(kept)), key=lambda at: (turn[at], -traffic[kept[at].size_class])):
             is_needed = turn[at] == 0 and len(picked) < 2
-            if everything or is_needed or sum(each.seconds for each in (*picked, kept[at])) <= _PASS:
+            if everything or is_needed or sum(sample.seconds for sample in (*picked, kept[at])) <= _PASS:
                 picked.append(kept[at])
-        counts = Counter(each.size_class for each in picked)
-        weights = [max(1, traffic[each.size_class]) / counts[each.size_class] for each in picked]
-        return [each.feed for each in picked], weights
+        counts = Counter(sample.size_class for sample in picked)
+        weights = [max(1, traffic[sample.size_class]) / counts[sample.size_class] for sample in picked]
+        return [sample.feed for sample in picked], weights
 
 
 def _with_room(kept: Sequence[Sample], kind: int, needed: int) -> list[Sample] | None:
     """Return the samples to keep beside a new one, or None. Only a new size may push out a repeated one."""
     left = list(kept)
-    while len(left) >= _MOST_SAMPLES or sum(each.bytes for each in left) + needed > MOST_BYTES:
-        counts = Counter(each.size_class for each in left)
+    while len(left) >= _MOST_SAMPLES or sum(sample.bytes for sample in left) + needed > MOST_BYTES:
+        counts = Counter(sample.size_class for sample in left)
         if kind in counts or max(counts.values(), default=0) < 2:
             return None
         del left[max(range(len(left)), key=lambda at: (counts[left[at].size_class], at))]

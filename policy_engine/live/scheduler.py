@@ -13,24 +13,24 @@ from typing import TypeVar
 
 from policy_engine import log
 from policy_engine.live.background import Job
-from policy_engine.live.controller import Governor
-from policy_engine.live.multi_model import BUDGET, company_of, measure_together
+from policy_engine.live.controller import Controller, State
+from policy_engine.live.multi_model import BUDGET, measure_together, worth_measuring
 from policy_engine.live.traffic import Run
-from policy_engine.registry.traffic import Traffic
+from policy_engine.registry.hooks import Traffic
 
 TICK = 0.5  # seconds
 _LONGEST_EXIT = 10.0  # seconds, for a session that is being opened
 _Item = TypeVar("_Item")
-governors: "weakref.WeakSet[Governor]" = weakref.WeakSet()
+controllers: "weakref.WeakSet[Controller]" = weakref.WeakSet()
 _lock = threading.Lock()
 _at_work = threading.Lock()
 _thread: threading.Thread | None = None
 
 
-def supervise(governor: Governor) -> None:
+def schedule(controller: Controller) -> None:
     global _thread
     with _lock:
-        governors.add(governor)
+        controllers.add(controller)
         if _thread is None:
             try:
                 (thread := threading.Thread(target=_watch, name="ort-policy", daemon=True)).start()
@@ -40,22 +40,21 @@ def supervise(governor: Governor) -> None:
 
 
 @contextlib.contextmanager
-def attending(governor: Governor) -> Iterator[None]:
+def attending(controller: Controller) -> Iterator[None]:
     """Take a session's turn, with its traffic counted. A fault meanwhile costs only the tuning."""
-    with governor.lock:
+    with controller.lock:
         try:
-            _report(governor)
+            _report(controller)
             yield
         except Exception as error:
-            log.caution(f"{governor.server.name} keeps its session, since tuning failed: {error}")
+            log.caution(f"{controller.dispatcher.name} keeps its session, since tuning failed: {error}")
 
 
 def _watch() -> None:
-    rounds = _Rounds()
     while True:
         time.sleep(TICK)
         with _at_work:
-            rounds.make()
+            _rounds.make()
 
 
 class _Rounds:
@@ -64,85 +63,97 @@ class _Rounds:
     def __init__(self) -> None:
         self._tuning: Job | None = None
         self._together: Job | None = None
-        self._measured_together: weakref.WeakSet[Governor] = weakref.WeakSet()
+        self._measured_together: weakref.WeakSet[Controller] = weakref.WeakSet()
 
     def make(self) -> None:
         with _lock:
-            living = [each for each in governors if not each.server.after_fork]
-        if self._tuning and not any(each.tuning is self._tuning for each in living):
+            living = [controller for controller in controllers if not controller.dispatcher.after_fork]
+        if self._tuning and not any(controller.tuning is self._tuning for controller in living):
             self._tuning.cancel()  # it is over, or its session is gone
             self._tuning = None
-        for governor in living:
-            if governor.lock.acquire(blocking=False):  # or it is in `tune`
+        for controller in living:
+            if controller.lock.acquire(blocking=False):  # or it is in `tune`
                 try:
-                    self._attend(
-                        governor, is_free=not (self._together or any(each.tuning for each in living))
-                    )
+                    self._attend(controller, is_free=not (self._together or _is_any_tuning(living)))
                 finally:
-                    governor.lock.release()
+                    controller.lock.release()
         try:
-            self._measure_together(living)
+            if not self._together:
+                self._start_measuring_together(living)
+            elif self._together.is_over:
+                self._finish_measuring_together(self._together)
         except Exception as error:
             log.info(f"the models could not be measured together: {error}")
 
-    def _attend(self, governor: Governor, is_free: bool) -> None:
-        with attending(governor):
-            governor.tick()
-            if governor.server.is_fixed:
-                governor.cancel_tuning()
-            if is_free and governor.wants_tuning:
-                governor.start_tuning()
-                self._tuning = governor.tuning
+    def cancel(self) -> None:
+        for job in filter(None, (self._tuning, self._together)):
+            job.cancel()
 
-    def _measure_together(self, living: list[Governor]) -> None:
+    def _attend(self, controller: Controller, is_free: bool) -> None:
+        with attending(controller):
+            controller.tick()
+            if is_free and controller.wants_tuning:
+                controller.start_tuning()
+                self._tuning = controller.tuning
+
+    def _start_measuring_together(self, living: list[Controller]) -> None:
         """Once every model in use is tuned, find out whether their pools should stop spinning."""
-        if self._together:
-            if self._together.is_over:
-                job, self._together = self._together, None
-                records = job.result()
-                for governor in self._measured_together:
-                    with attending(governor):
-                        own = governor.server.backend.decision
-                        for record in (each for each in records if own and each.key == own._record.key):
-                            governor.look(record)
-            return
         in_use = [
-            each
-            for each in living
-            if each.server.samples and not (each.server.is_fixed or each.server.observer)
+            controller for controller in living if controller.may_tune and controller.dispatcher.samples
         ]
-        if all(each in self._measured_together for each in in_use) or any(each.tuning for each in living):
+        if all(controller in self._measured_together for controller in in_use) or _is_any_tuning(living):
             return
-        if not all(each.is_content() and each.engine and each.engine._may_measure for each in in_use):
+        if any(controller.state is State.SAMPLING for controller in in_use):
             return
         self._measured_together.update(in_use)
-        members = [(each.server.backend.decision, each.server.samples.pick()[0][0]) for each in in_use]
-        if company := company_of(members):
-            self._together = Job(BUDGET, True, measure_together, *company, True)
+        dispatchers = [controller.dispatcher for controller in in_use]
+        members = [
+            (resolution.selection, dispatcher.samples.pick()[0][0])
+            for dispatcher in dispatchers
+            if (resolution := dispatcher.backend.resolution)
+        ]
+        if members := worth_measuring(members):
+            self._together = Job(members[0][0].context.store, BUDGET, True, measure_together, members, True)
+
+    def _finish_measuring_together(self, job: Job) -> None:
+        self._together = None
+        for record in job.result():
+            for controller in self._measured_together:
+                with attending(controller):
+                    resolution = controller.dispatcher.backend.resolution
+                    if resolution and resolution.selection.record.key == record.key:
+                        controller.look(record)
 
 
-def _report(governor: Governor) -> None:
-    server = governor.server
-    for backend in (*server.retired, server.backend):
-        governor.note_runs(backend, runs := [Run(*each) for each in _drain(backend.runs)])
+_rounds = _Rounds()
+
+
+def _is_any_tuning(living: list[Controller]) -> bool:
+    return any(controller.tuning for controller in living)
+
+
+def _report(controller: Controller) -> None:
+    dispatcher = controller.dispatcher
+    for backend in (*dispatcher.retired, dispatcher.backend):
+        controller.note_runs(backend, runs := [Run(*run) for run in _drain(backend.runs)])
         seconds, errors = _drain(backend.seconds), len(_drain(backend.errors))
-        if (seconds or errors) and governor.engine:
-            engine = backend.decision._engine if backend.decision else governor.engine
+        if (seconds or errors) and controller.resolver:
+            resolver = backend.resolution.resolver if backend.resolution else controller.resolver
             traffic = Traffic(
-                model=server.name,
-                model_id=governor.model_id,
+                model=dispatcher.name,
+                model_id=controller.model_id,
                 candidate=backend.decision.candidate if backend.decision else None,
-                release=engine._release,
+                release=resolver.release,
                 seconds=seconds,
                 errors=errors,
             )
             # Until it is tuned, a session that runs as asked says nothing about the release.
             if traffic.release and (
-                backend.decision or (backend is server.backend and governor.is_settled())
+                backend.decision or (backend is dispatcher.backend and controller.is_settled)
             ):
-                governor.counter.add(engine, traffic, runs)
-            governor.engine._registry.call("ort_policy_on_traffic", traffic=traffic)
-    governor.counter.write()
+                controller.counter.add(resolver, traffic, runs)
+            resolver.registry.call("ort_policy_on_traffic", traffic=traffic)
+    controller.counter.write()
 
 
 def _drain(queue: deque[_Item]) -> list[_Item]:
@@ -150,33 +161,34 @@ def _drain(queue: deque[_Item]) -> list[_Item]:
 
 
 def _after_fork() -> None:
-    global _lock, _at_work, _thread
-    _lock, _at_work, _thread = threading.Lock(), threading.Lock(), None
-    for governor in governors:
-        governor.forked()
-        governor.server.forked(partial(_resume, weakref.ref(governor)))
+    global _lock, _at_work, _thread, _rounds
+    _lock, _at_work, _thread, _rounds = threading.Lock(), threading.Lock(), None, _Rounds()
+    for controller in controllers:
+        controller.forked()
+        controller.dispatcher.forked(partial(_resume, weakref.ref(controller)))
 
 
 def _note_fork() -> None:
-    for governor in list(governors):
-        governor.has_forked = True
+    for controller in list(controllers):
+        controller.has_forked = True
 
 
-def _resume(reference: "weakref.ref[Governor]") -> None:
-    if governor := reference():
-        supervise(governor)
-        governor.reopen()
+def _resume(reference: "weakref.ref[Controller]") -> None:
+    if controller := reference():
+        schedule(controller)
+        controller.reopen()
 
 
 @atexit.register
 def _stop() -> None:
     """Keep the thread out of ORT: the interpreter would end it there, which aborts the process."""
     if _at_work.acquire(timeout=_LONGEST_EXIT):
-        for governor in list(governors):
-            if governor.engine and governor.engine._release and not governor.server.after_fork:
+        _rounds.cancel()
+        for controller in list(controllers):
+            if controller.resolver and controller.resolver.release and not controller.dispatcher.after_fork:
                 with contextlib.suppress(Exception):  # the last traffic of a short-lived service
-                    _report(governor)
-                    governor.counter.write(now=True)
+                    _report(controller)
+                    controller.counter.write(now=True)
 
 
 if hasattr(os, "register_at_fork"):

@@ -3,15 +3,15 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, wraps
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from policy_engine import log
-from policy_engine.api import Engine
 from policy_engine.errors import PolicyEngineError
-from policy_engine.live.controller import Governor
-from policy_engine.live.scheduler import attending, supervise
-from policy_engine.live.session_args import Asked, watch_options
-from policy_engine.resolver.options import LEARNING
+from policy_engine.live.controller import Controller
+from policy_engine.live.scheduler import attending, schedule
+from policy_engine.live.session_args import SessionArgs, watch_options
+from policy_engine.resolver.options import LEARNING, read_options
+from policy_engine.resolver.resolver import Resolver
 from policy_engine.runtime.ort import import_ort, session_class
 from policy_engine.types.decision import Decision
 
@@ -30,6 +30,12 @@ _BINDING = (
     "get_output_memory",
 )
 watch_options()
+
+
+class Engine(Protocol):
+    """A `policy_engine.Engine`."""
+
+    resolver: Resolver
 
 
 class InferenceSession(_Plain):  # type: ignore[misc]
@@ -56,34 +62,34 @@ class InferenceSession(_Plain):  # type: ignore[misc]
         engine: Engine | None = None,
         **kwargs: Any,
     ) -> None:
-        asked = Asked(path_or_bytes, sess_options, providers, provider_options, kwargs)
-        self._ort_policy = Governor(asked, engine or default_engine())
-        self._ort_policy_server = self._ort_policy.server
+        asked = SessionArgs(path_or_bytes, sess_options, providers, provider_options, kwargs)
+        self._ort_policy = Controller(asked, engine.resolver if engine else default_resolver())
+        self._ort_policy_dispatcher = self._ort_policy.dispatcher
         # Libraries read these two, to copy the model or to open it again.
         is_bytes = isinstance(path_or_bytes, bytes)
         self._model_path = None if is_bytes else os.fspath(path_or_bytes)
         self._model_bytes = path_or_bytes if is_bytes else None
         if folder := os.environ.get(LEARNING):
-            from policy_engine.live.capture import start_journal
+            from policy_engine.live.capture import start_capture
 
-            start_journal(self._ort_policy, folder)
-        supervise(self._ort_policy)
+            start_capture(self._ort_policy, folder)
+        schedule(self._ort_policy)
 
     def tune(self, timeout: float | None = None) -> Decision | None:
         """Measure now on the inputs seen so far, switch, and return the decision in force.
 
         It waits for `timeout` seconds at most, or else for the policy's budget. A failure is a warning.
         """
-        self._ort_policy_server.wake()
+        self._ort_policy_dispatcher.wake()
         with attending(self._ort_policy):
             self._ort_policy.tune_now(timeout)
-        return self._ort_policy_server.backend.decision
+        return self._ort_policy_dispatcher.backend.decision
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
     ) -> Any:
         """Compute the outputs, as ORT's `run` does."""
-        return self._ort_policy_server.run("run", output_names, input_feed, run_options)
+        return self._ort_policy_dispatcher.run("run", output_names, input_feed, run_options)
 
     def run_with_ort_values(
         self,
@@ -92,7 +98,7 @@ class InferenceSession(_Plain):  # type: ignore[misc]
         run_options: Any = None,
     ) -> Any:
         """Compute the outputs as OrtValues, as ORT's method does."""
-        return self._ort_policy_server.run(
+        return self._ort_policy_dispatcher.run(
             "run_with_ort_values", output_names, input_dict_ort_values, run_options
         )
 
@@ -105,40 +111,42 @@ class InferenceSession(_Plain):  # type: ignore[misc]
         run_options: Any = None,
     ) -> None:
         """Compute the outputs on another thread, as ORT's `run_async` does."""
-        self._ort_policy_server.run_async(output_names, input_feed, callback, user_data, run_options)
+        self._ort_policy_dispatcher.run_async(output_names, input_feed, callback, user_data, run_options)
 
     def get_session_options(self) -> Any:
         """Return the caller's options. `decision.session_options()` has the engine's."""
-        return self._ort_policy_server.asked.options or import_ort().SessionOptions()
+        return self._ort_policy_dispatcher.asked.options or import_ort().SessionOptions()
 
     def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
         """Open the model again with these providers. Unless they serve already, that ends the tuning."""
-        server = self._ort_policy_server
         if providers != self.get_providers() or any(provider_options or ()):
-            server.reopen_with(providers, provider_options)
+            self._ort_policy.set_providers(providers, provider_options)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("__", "_ort_policy")):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        server = self._ort_policy_server
+        dispatcher = self._ort_policy_dispatcher
         if name == "decision":  # not a property, so that a subclass may have its own
-            return server.backend.decision
+            return dispatcher.backend.decision
         return getattr(
-            server.bind("its `_sess`, as IOBinding does") if name == "_sess" else server.backend.session, name
+            dispatcher.bind("its `_sess`, as IOBinding does")
+            if name == "_sess"
+            else dispatcher.backend.session,
+            name,
         )
 
     def __delattr__(self, name: str) -> None:
-        for each in (
-            ("_ort_policy", "_ort_policy_server") if name == "_sess" else (name,)
-        ):  # to free its memory
-            super().__delattr__(each)
+        if name == "_sess":  # which a caller deletes to free the session's memory
+            del self._ort_policy, self._ort_policy_dispatcher
+        else:
+            super().__delattr__(name)
 
 
 def _passed_on(name: str) -> Callable[..., Any]:
     @wraps(getattr(_Plain, name))
     def method(self: InferenceSession, *arguments: Any, **keywords: Any) -> Any:
-        server = self._ort_policy_server
-        session = server.bind(name) if name.startswith(_BINDING) else server.backend.session
+        dispatcher = self._ort_policy_dispatcher
+        session = dispatcher.bind(name) if name.startswith(_BINDING) else dispatcher.backend.session
         return getattr(session, name)(*arguments, **keywords)
 
     return method
@@ -149,15 +157,15 @@ for _name in dir(_Plain):
         setattr(InferenceSession, _name, _passed_on(_name))
 
 
-def default_engine() -> Engine | None:
-    """Return the engine that the variables describe, or None, with a warning, where they are wrong."""
-    return _engine_for(frozenset(item for item in os.environ.items() if item[0].startswith("ORT_POLICY")))
+def default_resolver() -> Resolver | None:
+    """Return the resolver that the variables describe, or None, with a warning, where they are wrong."""
+    return _resolver_for(frozenset(item for item in os.environ.items() if item[0].startswith("ORT_POLICY")))
 
 
 @cache
-def _engine_for(_variables: object) -> Engine | None:
+def _resolver_for(_variables: object) -> Resolver | None:
     try:
-        return Engine()
+        return Resolver(read_options())
     except PolicyEngineError as error:
         log.caution(f"the program runs on plain ONNX Runtime: {error}")
         return None

@@ -23,7 +23,7 @@ class NotReproducible(Exception):
     """A session has an option that a trial cannot be given."""
 
 
-class Asked(NamedTuple):
+class SessionArgs(NamedTuple):
     """The arguments of `onnxruntime.InferenceSession`."""
 
     model: Any
@@ -46,7 +46,7 @@ class Asked(NamedTuple):
         given = {name: value for name, value in named if value is not None}
         return new_session(session_class(), self.model, **given, **self.keywords)
 
-    def for_later(self, request: Request) -> "Asked":
+    def for_later(self, request: Request) -> "SessionArgs":
         """Return the same, safe from a change of folder and from what the caller does to its options."""
         if self.options is None or not self.is_fully_known:
             return self._replace(model=request.model)
@@ -60,7 +60,7 @@ class Asked(NamedTuple):
                 options.register_custom_ops_library(*texts)
         return self._replace(model=request.model, options=options)
 
-    def without(self, denied: Collection[str]) -> "Asked":
+    def without(self, denied: Collection[str]) -> "SessionArgs":
         kept = [pair for pair in self._pairs() if pair[0] not in denied]
         return (
             self._replace(providers=kept or [(CPU_ORT_NAME, {})], provider_options=None) if denied else self
@@ -79,7 +79,7 @@ class Asked(NamedTuple):
             ):
                 raise NotReproducible(f"the options of {name}")
         if self.options is None:
-            return Request(self.model)
+            return Request(self.model, live=True)
         plain, calls = import_ort().SessionOptions(), _calls.get(id(self.options), [])
         own = {
             name: value
@@ -100,14 +100,16 @@ class Asked(NamedTuple):
                 config[key] = self.options.get_session_config_entry(key)
         session = {name: getattr(value, "name", value) for name, value in own.items()}
         libraries = [texts[0] for method, texts in calls if method == _LIBRARY]
-        return Request(self.model, overrides={"session": session, "config": config}, custom_ops=libraries)
+        return Request(
+            self.model, overrides={"session": session, "config": config}, custom_ops=libraries, live=True
+        )
 
     def _pairs(self) -> list[tuple[str, Mapping[str, Any]]]:
         listed = self.providers or ()
         options = self.provider_options or [{}] * len(listed)
         return [
-            (each, own) if isinstance(each, str) else tuple(each)
-            for each, own in zip(listed, options, strict=True)
+            (provider, own) if isinstance(provider, str) else tuple(provider)
+            for provider, own in zip(listed, options, strict=True)
         ]
 
 
@@ -125,7 +127,9 @@ def watch_options() -> None:
                 weakref.finalize(self, _calls.pop, id(self), None)
             elif id(self) in _calls:
                 texts = [
-                    each for each in (*arguments, *keywords.values()) if isinstance(each, str | os.PathLike)
+                    argument
+                    for argument in (*arguments, *keywords.values())
+                    if isinstance(argument, str | os.PathLike)
                 ]
                 _calls[id(self)].append((name, texts))
             return result

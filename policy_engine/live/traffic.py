@@ -6,19 +6,19 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from policy_engine.cache.records import Rank, Record, wait_after
+from policy_engine.cache.records import Rank, Record
 from policy_engine.live.sampler import size_class
 from policy_engine.resolver.lookup import is_evidence
-from policy_engine.types.plan import Plan
 from policy_engine.types.trial import Status
 
 LEAST_RUNS = 32  # before traffic says anything
 CLEARLY_SLOWER = 1.5
 _SIZE_REACH = 2  # a measurement stands for feeds this many times larger or smaller
-_REJECTION_LASTS = 86400.0  # since a burst of load looks like a slow session
 
 
 class Run(NamedTuple):
+    """One request: the number of values in its feed, and its time."""
+
     size: int
     seconds: float
 
@@ -44,21 +44,15 @@ def covers(record: Record, sizes: Sequence[int]) -> bool:
     return 2 * near >= len(sizes)
 
 
-def is_rejected(record: Record, now: float) -> bool:
-    return record.rejected is not None and now < record.rejected + _REJECTION_LASTS
-
-
 def is_unfinished(record: Record) -> bool:
     """Return whether it has no winner, but skipped a candidate that may yet pass: as on a busy host."""
-    return not is_evidence(record) and any(each.status == Status.SKIPPED for each in record.trials)
+    return not is_evidence(record) and any(trial.status == Status.SKIPPED for trial in record.trials)
 
 
-def is_enough(record: Record | None, plan: Plan, sizes: Sequence[int], now: float) -> bool:
+def is_enough(record: Record, is_due: bool, sizes: Sequence[int]) -> bool:
     """Return whether measuring on this traffic would add nothing to the record."""
-    if record is None or not record.trials:
-        return record is not None
-    if record.rejected is not None:
-        return is_rejected(record, now)
-    is_due = record.setbacks > 0 and now >= record.created + wait_after(record.setbacks)
-    is_whole = record.rank == Rank.REAL and (record.tried_rewrites or not plan.measure.rewrite)
-    return is_whole and not is_due and covers(record, sizes)
+    if not record.trials:
+        return True
+    return not is_due and (
+        record.rejected is not None or (record.rank == Rank.REAL and covers(record, sizes))
+    )

@@ -15,13 +15,15 @@ def lower_hard_activations(model: Any) -> Any:
     from onnx import helper, numpy_helper
 
     graph, nodes = model.graph, []
-    opset = max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    opset = max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
 
     def add(op: str, output: str, *inputs: str | float, **settings: float) -> str:
-        names = [each if isinstance(each, str) else f"{output}/{at}" for at, each in enumerate(inputs)]
-        for name, each in zip(names, inputs, strict=True):
-            if not isinstance(each, str):
-                graph.initializer.append(numpy_helper.from_array(np.array(each, np.float32), name))
+        names = [
+            operand if isinstance(operand, str) else f"{output}/{at}" for at, operand in enumerate(inputs)
+        ]
+        for name, operand in zip(names, inputs, strict=True):
+            if not isinstance(operand, str):
+                graph.initializer.append(numpy_helper.from_array(np.array(operand, np.float32), name))
         nodes.append(helper.make_node(op, names, [output], name=output, **settings))  # type: ignore[arg-type]
         return output
 
@@ -31,7 +33,7 @@ def lower_hard_activations(model: Any) -> Any:
             continue
         (source,), (result,), is_swish = node.input, node.output, node.op_type == "HardSwish"
         given = {"alpha": 1 / 6 if is_swish else 0.2, "beta": 0.5} | {
-            each.name: each.f for each in node.attribute
+            attribute.name: attribute.f for attribute in node.attribute
         }
         value = add("Mul", f"{result}/scaled", source, 6 * given["alpha"])
         value = add("Add", f"{result}/shifted", value, 6 * given["beta"])

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from policy_engine.cache.digests import digest, digest_bytes, digest_file, stamp
+from policy_engine.cache.digests import digest, digest_bytes, digest_file, file_stat
 from policy_engine.cache.store import Store
 from policy_engine.errors import ModelError
-from policy_engine.model.watched_files import Watched, has_changed, read_unchanged
+from policy_engine.model.watched_files import WatchedFile, has_changed, read_unchanged
 from policy_engine.types.model_info import ModelInfo, Tensor
 
 _TENSOR_FIELDS = ("inputs", "optional_inputs", "outputs")
@@ -23,19 +23,25 @@ class Model(NamedTuple):
     name: str
     digest: str  # of the model and its external data
     info: ModelInfo
-    files: tuple[Watched, ...]
+    files: tuple[WatchedFile, ...]
 
     def is_outdated(self) -> bool:
         """Return whether the caller's path leads to another model by now."""
         return _in_real_folder(self.given) != self.source or has_changed(self.files)
 
+    def is_public(self) -> bool:
+        """Return whether every user of this machine can read all its files."""
+        return isinstance(self.given, str) and all(
+            _is_public(os.path.realpath(file.path)) for file in self.files
+        )
+
 
 class NotInspected(Exception):
     """No process has parsed this model yet, and this one may not."""
 
-    def __init__(self, graph: str, files: Sequence[Watched]) -> None:
+    def __init__(self, graph: str, files: Sequence[WatchedFile]) -> None:
         self.graph = graph
-        self.memo_key = f"model-{graph}"
+        self.cache_key = f"model-{graph}"
         self.files = tuple(files)
 
 
@@ -63,7 +69,7 @@ def identify(
     source = _in_real_folder(given)
     own = [] if isinstance(source, bytes) else [_watch(source, "the model", store)]
     graph = digest_bytes(source) if isinstance(source, bytes) else own[0].digest
-    if not may_inspect and not store.recall(f"model-{graph}"):
+    if not may_inspect and not store.get(f"model-{graph}"):
         raise NotInspected(graph, own)
     folder = data_folder or (os.path.dirname(source) if isinstance(source, str) else None)
     info = _describe(source, folder, f"model-{graph}", own, store)
@@ -83,27 +89,36 @@ def _in_real_folder(model: str | bytes) -> str | bytes:
     return os.path.join(os.path.realpath(os.path.dirname(model)), os.path.basename(model))
 
 
-def _watch(path: str, what: str, store: Store) -> Watched:
+def _is_public(path: str, permission: int = stat.S_IROTH) -> bool:
+    try:
+        is_open = bool(os.stat(path).st_mode & permission)
+    except OSError:
+        return False
+    folder = os.path.dirname(path)
+    return is_open and (folder == path or _is_public(folder, stat.S_IXOTH))
+
+
+def _watch(path: str, what: str, store: Store) -> WatchedFile:
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise ModelError(f"{what} {path} is not a file")
-        return Watched(path, stamp(path), digest_file(path, store))
+        return WatchedFile(path, file_stat(path), digest_file(path, store))
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot read {what} {path}: {getattr(error, 'strerror', error)}") from None
 
 
 def _describe(
-    source: str | bytes, folder: str | None, memo_key: str, files: list[Watched], store: Store
+    source: str | bytes, folder: str | None, cache_key: str, files: list[WatchedFile], store: Store
 ) -> ModelInfo:
-    memo = store.recall(memo_key)
-    info = _info_from(memo) if memo else None
+    entry = store.get(cache_key)
+    info = _info_from(entry) if entry else None
     paths = [os.path.join(folder or "", file) for file in info.external_files] if info else []
     # Weights that are missing or of another size get the inspection's own error.
     if info is None or (paths and _total_size(source, paths) != info.size):
         from policy_engine.model.inspection import inspect_model
 
         info = read_unchanged(files, partial(inspect_model, source, folder))
-        store.remember(memo_key, info._asdict())
+        store.put(cache_key, info._asdict())
     return info
 
 
@@ -115,14 +130,14 @@ def _total_size(source: str | bytes, paths: list[str]) -> int | None:
         return None
 
 
-def _info_from(memo: dict[str, Any]) -> ModelInfo | None:
-    if memo.keys() != set(ModelInfo._fields):
+def _info_from(entry: dict[str, Any]) -> ModelInfo | None:
+    if entry.keys() != set(ModelInfo._fields):
         return None
     fields: dict[str, Any] = {
-        key: tuple(value) if isinstance(value, list) else value for key, value in memo.items()
+        key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()
     }
     for key in _TENSOR_FIELDS:
         fields[key] = tuple(
-            Tensor(name, dtype, None if shape is None else tuple(shape)) for name, dtype, shape in memo[key]
+            Tensor(name, dtype, None if shape is None else tuple(shape)) for name, dtype, shape in entry[key]
         )
     return ModelInfo(**fields)

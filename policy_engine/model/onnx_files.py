@@ -1,10 +1,8 @@
-"""Loads a model for transforms, and saves what they make. Only a trial process does this."""
+"""Loads a model for transforms, and saves what they make. Only a worker does this."""
 
 import os
 from collections.abc import Iterator
 from typing import Any
-
-from policy_engine.model.inspection import subgraphs
 
 MODEL_FILE, WEIGHTS_FILE = "model.onnx", "weights.bin"
 _INLINE = 2**30  # a larger model keeps its weights beside it, since one protobuf holds 2 GiB at most
@@ -22,18 +20,21 @@ def load_whole(folder: str) -> Any:
 
 def drop_unused_weights(graph: Any) -> None:
     """Remove the initializers that a transform left behind, which ORT would warn of at every start."""
-    needed = {*_names_read(graph), *(each.name for each in graph.input)}
+    needed = {*names_read(graph), *(value.name for value in graph.input)}
     for index in reversed(range(len(graph.initializer))):
         if graph.initializer[index].name not in needed:
             del graph.initializer[index]
 
 
-def _names_read(graph: Any) -> Iterator[str]:
-    yield from (each.name for each in graph.output)
+def names_read(graph: Any) -> Iterator[str]:
+    """Yield the name of every value that a graph reads or returns, in its subgraphs too."""
+    from policy_engine.model.inspection import subgraphs
+
+    yield from (value.name for value in graph.output)
     for node in graph.node:
         yield from node.input
         for inner in subgraphs(node):
-            yield from _names_read(inner)
+            yield from names_read(inner)
 
 
 def save_whole(model: Any, folder: str) -> None:

@@ -10,6 +10,8 @@ from policy_engine.types.model_info import ModelInfo
 
 
 class Pin(NamedTuple):
+    """The one shape of each input that has open sizes."""
+
     shapes: Mapping[str, Sequence[int]]
     # The same as ORT's free dimension overrides, which spare rewriting the model. None where a size has no
     # name, or where one name stands for two sizes, as it often does for height and width.
@@ -81,7 +83,7 @@ def _checked_pin(info: ModelInfo, shapes: Mapping[str, Sequence[int]] | None) ->
         return None
     workload = read_workload(info, None, shapes, None)
     return pin_for(
-        info, {name: each for name, each in workload.shapes[0].items() if name not in workload.guessed}
+        info, {name: shape for name, shape in workload.shapes[0].items() if name not in workload.guessed}
     )
 
 

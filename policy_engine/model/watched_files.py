@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from policy_engine.cache.digests import Stamp, digest_file, stamp
+from policy_engine.cache.digests import FileStat, digest_file, file_stat
 from policy_engine.errors import PolicyEngineError
 
 _Result = TypeVar("_Result")
@@ -14,23 +14,25 @@ class ModelChanged(PolicyEngineError):
     """A file of the model has other content than when it was hashed."""
 
 
-class Watched(NamedTuple):
+class WatchedFile(NamedTuple):
     """A file as it was when it was hashed."""
 
     path: str
-    stamp: Stamp
+    stat: FileStat
     digest: str
 
 
-def has_changed(files: Sequence[Watched]) -> bool:
+def has_changed(files: Sequence[WatchedFile]) -> bool:
     """Return whether a file has other content now. New times alone are no change."""
     try:
-        return any(stamp(file.path) != file.stamp and digest_file(file.path) != file.digest for file in files)
+        return any(
+            file_stat(file.path) != file.stat and digest_file(file.path) != file.digest for file in files
+        )
     except OSError:
         return True
 
 
-def read_unchanged(files: Sequence[Watched], read: Callable[[], _Result]) -> _Result:
+def read_unchanged(files: Sequence[WatchedFile], read: Callable[[], _Result]) -> _Result:
     """Return what `read` makes of the files. Raises ModelChanged unless it read the content that was hashed.
 
     New times during a reading may hide a swap there and back, so it is repeated. Where they keep changing, as
@@ -38,24 +40,24 @@ def read_unchanged(files: Sequence[Watched], read: Callable[[], _Result]) -> _Re
     """
     readings = 0
     while True:
-        before, readings = _stamps(files), readings + 1
+        before, readings = _stats(files), readings + 1
         _refuse_changed(files)
         try:
             result = read()
         finally:
             _refuse_changed(files)
-        if _stamps(files) == before or readings == _READINGS:
+        if _stats(files) == before or readings == _READINGS:
             return result
         del result
 
 
-def _refuse_changed(files: Sequence[Watched]) -> None:
+def _refuse_changed(files: Sequence[WatchedFile]) -> None:
     if has_changed(files):
         raise ModelChanged("the model changed on disk while it was read")
 
 
-def _stamps(files: Sequence[Watched]) -> list[Stamp] | None:
+def _stats(files: Sequence[WatchedFile]) -> list[FileStat] | None:
     try:
-        return [stamp(file.path, follow) for file in files for follow in (True, False)]
+        return [file_stat(file.path, follow) for file in files for follow in (True, False)]
     except OSError:
         return None

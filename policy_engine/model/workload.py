@@ -15,7 +15,7 @@ Feed = dict[str, Any]
 Shapes = dict[str, tuple[int, ...]]
 MAX_SEEDED_ELEMENTS = 2**30
 ASK_FOR_INPUTS = "pass real `inputs` (--inputs F.npz), or their `shapes` (--shape name=1,3,224,224)"
-_NUMERIC = (
+NUMERIC = (
     "float16",
     "float32",
     "float64",
@@ -58,7 +58,7 @@ def read_workload(info: ModelInfo, inputs: Any, shapes: Any, expected: Any, weig
     listed = _list_samples(inputs)
     if not listed:
         raise ModelError("`inputs` is an empty list", "pass one feed dict at least, or None")
-    feeds = [_check_feed(info, _as_mapping(each, "inputs")) for each in listed]
+    feeds = [_check_feed(info, _as_mapping(sample, "inputs")) for sample in listed]
     return Workload(
         feeds,
         [{name: getattr(value, "shape", ()) for name, value in feed.items()} for feed in feeds],
@@ -72,7 +72,7 @@ def read_workload(info: ModelInfo, inputs: Any, shapes: Any, expected: Any, weig
 def feeds_for_trials(info: ModelInfo, workload: Workload) -> list[Feed]:
     """Return the caller's feeds, or a seeded one. Raises UnusableInputs where trials can have neither."""
     for tensor in (*info.inputs, *info.outputs):
-        if tensor.dtype not in (*_NUMERIC, "string", "sequence", "map", "optional", "unknown"):
+        if tensor.dtype not in (*NUMERIC, "string", "sequence", "map", "optional", "unknown"):
             raise UnusableInputs(f"trials cannot pass {tensor.name!r}, since numpy has no {tensor.dtype}")
     for name, shape in () if workload.feeds else workload.shapes[0].items():
         if np.prod(shape, dtype=object) > MAX_SEEDED_ELEMENTS:
@@ -83,12 +83,13 @@ def feeds_for_trials(info: ModelInfo, workload: Workload) -> list[Feed]:
 
 def seed_feed(info: ModelInfo, shapes: Shapes) -> Feed:
     random = np.random.default_rng(0)
-    length = next((shapes[each.name][1] for each in info.inputs if len(shapes.get(each.name, ())) > 1), 1)
+    in_order = [shapes.get(tensor.name, ()) for tensor in info.inputs]
+    length = next((shape[1] for shape in in_order if len(shape) > 1), 1)
     feed: Feed = {}
     for tensor in info.inputs:
         if tensor.dtype == "optional":
             continue
-        if tensor.name not in shapes or tensor.dtype not in (*_NUMERIC, "string"):
+        if tensor.name not in shapes or tensor.dtype not in (*NUMERIC, "string"):
             raise UnusableInputs(f"cannot make up a value for the input {tensor.name!r}", ASK_FOR_INPUTS)
         shape = shapes[tensor.name]
         count = np.prod(shape, dtype=object)
@@ -109,6 +110,11 @@ def seed_feed(info: ModelInfo, shapes: Shapes) -> Feed:
     return feed
 
 
+def is_empty(feed: Mapping[str, Any]) -> bool:
+    """Return whether any of its tensors has no element."""
+    return any(getattr(value, "size", 1) == 0 for value in feed.values())
+
+
 def show_shapes(shapes: Mapping[str, Sequence[int]]) -> str:
     return ", ".join(f"{name}={list(shape)}" for name, shape in shapes.items())
 
@@ -116,13 +122,13 @@ def show_shapes(shapes: Mapping[str, Sequence[int]]) -> str:
 def _list_samples(given: Any) -> list[Any]:
     """Return one entry for each sample. A folder stands for its .npz files, in the order of their names."""
     samples: list[Any] = []
-    for each in given if isinstance(given, list | tuple) else [given]:
-        if not (isinstance(each, str | os.PathLike) and os.path.isdir(each)):
-            samples.append(each)
-        elif names := sorted(name for name in os.listdir(each) if re.fullmatch(r"[^.].*\.npz", name, re.I)):
-            samples += [os.path.join(each, name) for name in names]
+    for sample in given if isinstance(given, list | tuple) else [given]:
+        if not (isinstance(sample, str | os.PathLike) and os.path.isdir(sample)):
+            samples.append(sample)
+        elif names := sorted(name for name in os.listdir(sample) if re.fullmatch(r"[^.].*\.npz", name, re.I)):
+            samples += [os.path.join(sample, name) for name in names]
         else:
-            raise ModelError(f"the folder {each} has no .npz file", "save each sample with numpy.savez")
+            raise ModelError(f"the folder {sample} has no .npz file", "save each sample with numpy.savez")
     return samples
 
 
@@ -167,14 +173,16 @@ def _check_names(given: Iterable[str], known: Mapping[str, Tensor], what: str) -
 def _check_feed(info: ModelInfo, given: Mapping[str, Any]) -> Feed:
     known = {tensor.name: tensor for tensor in (*info.inputs, *info.optional_inputs)}
     _check_names(given, known, "input")
-    missing = [each.name for each in info.inputs if each.name not in given and each.dtype != "optional"]
+    missing = [
+        tensor.name for tensor in info.inputs if tensor.name not in given and tensor.dtype != "optional"
+    ]
     if missing:
         raise ModelError(f"`inputs` lacks {', '.join(map(repr, missing))}", "feed every input of the model")
     return {name: _check_value(known[name], given[name]) for name in sorted(given)}
 
 
 def _check_value(tensor: Tensor, value: Any) -> Any:
-    if tensor.dtype not in (*_NUMERIC, "string"):
+    if tensor.dtype not in (*NUMERIC, "string"):
         return _without_ort_values(value)
     if hasattr(value, "numpy"):  # an OrtValue
         value = value.numpy()
@@ -269,19 +277,19 @@ def _read_expected(info: ModelInfo, expected: Any, count: int) -> list[Feed]:
     if len(listed) != count:
         raise ModelError(f"`expected` has {len(listed)} entries for {count} feeds")
     result = []
-    for each in listed:
-        if isinstance(each, list | tuple):
-            if len(each) != len(known):
-                raise ModelError(f"`expected` lists {len(each)} outputs, and the model has {len(known)}")
-            each = dict(zip(known, each, strict=True))
-        outputs = _as_mapping(each, "expected")
+    for answer in listed:
+        if isinstance(answer, list | tuple):
+            if len(answer) != len(known):
+                raise ModelError(f"`expected` lists {len(answer)} outputs, and the model has {len(known)}")
+            answer = dict(zip(known, answer, strict=True))
+        outputs = _as_mapping(answer, "expected")
         _check_names(outputs, known, "output")
         result.append({name: _as_output(known[name], value) for name, value in outputs.items()})
     return result
 
 
 def _as_output(tensor: Tensor, value: Any) -> Any:
-    if tensor.dtype not in _NUMERIC:
+    if tensor.dtype not in NUMERIC:
         return value
     try:
         # References often come from another framework, in float64.

@@ -59,7 +59,7 @@ def decision_page(decision: Data) -> str:
         describe=describe_trial,
         timed=timed,
         shapes=list(_by_shape(timed)),
-        chart=latency_chart([(each["candidate"], _tone(each), each["quantiles_ms"]) for each in tried]),
+        chart=latency_chart([(trial["candidate"], _tone(trial), trial["quantiles_ms"]) for trial in tried]),
         tried=tried,
         thresholds=list(_thresholds(decision["require"], tried)),
         placed=placed,
@@ -77,7 +77,8 @@ def _headline(winner: Data | None, trials: Sequence[Data]) -> Iterator[tuple[str
     if winner and winner["latency_ms"] is not None:
         yield "mean latency", format_duration(winner["latency_ms"])
         yield "95th percentile", format_duration(winner["p95_ms"])
-        yield "speedup over the CPU baseline", f"{winner['speedup']:.2f}\N{MULTIPLICATION SIGN}"
+        speedup = f"{winner['speedup']:.2f}\N{MULTIPLICATION SIGN}" if winner["speedup"] else "not confirmed"
+        yield "speedup over the CPU baseline", speedup
         yield "peak memory", format_size(winner["memory_bytes"])
     yield "candidates passed", f"{sum(trial['status'] in PASSING for trial in trials)} of {len(trials)}"
 
@@ -85,18 +86,18 @@ def _headline(winner: Data | None, trials: Sequence[Data]) -> Iterator[tuple[str
 def _by_shape(timed: Sequence[Data]) -> Iterator[tuple[str, str, list[str]]]:
     """Each timed shape, its share of the weight, and each candidate's latency on it."""
     first = timed[0]["by_shape"] if timed else []
-    total = sum(each["weight"] for each in first)
+    total = sum(shape["weight"] for shape in first)
     for name, *row in zip(name_shapes(first), *(trial["by_shape"] for trial in timed), strict=False):
-        yield name, f"{row[0]['weight'] / total:.0%}", [format_duration(each["latency_ms"]) for each in row]
+        yield name, f"{row[0]['weight'] / total:.0%}", [format_duration(shape["latency_ms"]) for shape in row]
 
 
 def _thresholds(require: Data, tried: Sequence[Data]) -> Iterator[tuple[str, str, list[Cell]]]:
     bound = require["accuracy"]
     errors = [
         ("", None)
-        if each["max_error"] is None
-        else (f"{each['max_error']:.2g}", each["status"] != "wrong_output")
-        for each in tried
+        if trial["max_error"] is None
+        else (f"{trial['max_error']:.2g}", trial["status"] != "wrong_output")
+        for trial in tried
     ]
     yield (
         "Largest error",
@@ -104,7 +105,7 @@ def _thresholds(require: Data, tried: Sequence[Data]) -> Iterator[tuple[str, str
         errors,
     )
     for name, figure, form in (("Least cosine", "cosine", ".5g"), ("Labels that agree", "agreement", ".2%")):
-        texts = ["" if each[figure] is None else format(each[figure], form) for each in tried]
+        texts = ["" if trial[figure] is None else format(trial[figure], form) for trial in tried]
         if set(texts) - {"", "1"}:
             yield name, "", [(text, None) for text in texts]
     for name, figure, key, factor, show in _LIMITS:

@@ -13,10 +13,10 @@ _LEFT, _WIDTH, _ROW, _BAR, _TALLEST = 170, 720, 58, 8, 38
 
 def latency_chart(series: Sequence[tuple[str, str, Sequence[float]]]) -> dict[str, Any] | None:
     """Each series is a name, a tone, and evenly spaced quantiles in milliseconds."""
-    series = [each for each in series if each[2]]
+    series = [row for row in series if row[2]]
     if not series:
         return None
-    low, high = min(each[2][0] for each in series) * 0.95, max(each[2][-1] for each in series) * 1.05
+    low, high = min(row[2][0] for row in series) * 0.95, max(row[2][-1] for row in series) * 1.05
     is_log = high > 8 * low
 
     def place(value: float) -> int:
@@ -49,5 +49,5 @@ def _round_values(low: float, high: float, is_log: bool) -> list[float]:
     steps = [digit * 10.0**power for power in range(-6, 8) for digit in (1, 2, 5)]
     if is_log:
         return [step for step in steps[:: 3 if high > 1000 * low else 1] if low <= step <= high]
-    step = next(each for each in steps if each >= (high - low) / 8)
+    step = next(step for step in steps if step >= (high - low) / 8)
     return [count * step for count in range(math.ceil(low / step), math.floor(high / step) + 1)]

@@ -3,21 +3,22 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from policy_engine.policy.planner import INSTALLED, plan_for, preferred, rule_for
-from policy_engine.policy.types import Policy, Rule
-from policy_engine.policy.usage import tests_in
+from policy_engine.policy.planner import INSTALLED, names_in, plan_for, preferred, rule_for
+from policy_engine.policy.types import Policy, Rule, tests_in
 from policy_engine.types.declarations import Estimate, Facts, Vocabulary
 from policy_engine.types.plan import Candidate
 
 
 class Estimated(NamedTuple):
+    """A candidate's estimate, and the rule whose limits judge it."""
+
     candidate: Candidate
     rule: Rule
     estimate: Estimate | None  # None for a provider that needs pinned shapes and has no estimator
 
 
 def estimates_for(policy: Policy, facts: Facts | None, model: str, vocabulary: Vocabulary) -> list[Estimated]:
-    """For a device's rule, or without facts for each candidate that a rule names, on the newest device."""
+    """The estimates for a device's rule. Without facts, those of every rule on the newest device."""
     wanted: dict[str, tuple[Candidate, Rule]] = {}
     # A candidate is judged by the first rule that names it. One that needs a special build of ORT is rare.
     usual_first = sorted(
@@ -26,8 +27,7 @@ def estimates_for(policy: Policy, facts: Facts | None, model: str, vocabulary: V
     for rule in usual_first if facts is None else filter(None, [rule_for(policy, facts)]):
         names = {name.text for name in rule.prefer}
         if facts is not None:
-            plan = plan_for(policy, rule, facts, vocabulary)
-            names |= {each.name for each in plan.candidates} | {each.candidate for each in plan.excluded}
+            names |= names_in(plan_for(policy, rule, facts, vocabulary))
         for candidate in preferred(policy, rule, vocabulary):
             if candidate.name in names and not candidate.is_lossy:  # which runs another graph
                 wanted.setdefault(candidate.name, (candidate, rule))

@@ -3,13 +3,15 @@
 from typing import Any, NamedTuple
 
 from policy_engine.policy.matcher import describe, matches, why_not
-from policy_engine.policy.planner import make_plan
+from policy_engine.policy.planner import make_plan, names_in
 from policy_engine.policy.types import Policy, Rule
 from policy_engine.types.declarations import Facts, Vocabulary
 from policy_engine.types.plan import Plan
 
 
 class RuleVerdict(NamedTuple):
+    """Whether one rule matches a device, and why."""
+
     id: str
     status: str  # "matched", "not_matched", or "shadowed" where it matches after the winner
     reason: str
@@ -19,6 +21,8 @@ class RuleVerdict(NamedTuple):
 
 
 class Explanation(NamedTuple):
+    """A device's plan, with the verdict on every rule."""
+
     policy: str
     rules: tuple[RuleVerdict, ...]
     plan: Plan
@@ -37,11 +41,11 @@ class Explanation(NamedTuple):
 
 def explain(policy: Policy, facts: Facts, vocabulary: Vocabulary) -> Explanation:
     plan = make_plan(policy, facts, vocabulary)
-    names = {*(each.name for each in plan.candidates), *(each.candidate for each in plan.excluded)}
+    names = names_in(plan)
     described = {
-        name: each.description
-        for name, each in policy.candidates.items()
-        if name in names and each.description
+        name: definition.description
+        for name, definition in policy.candidates.items()
+        if name in names and definition.description
     }
     verdicts = tuple(_verdict(rule, facts, plan.rule) for rule in policy.rules)
     return Explanation(policy.root, verdicts, plan, described)

@@ -41,7 +41,7 @@ def limit_fault(trial: Trial, require: Require) -> str | None:
 
 def without_drift(trials: Sequence[Trial], require: Require) -> list[Trial]:
     """Restate the times as if taken at one moment, so that they agree with the paired ratios."""
-    baselines = [each.latency_ms * each.speedup for each in trials if each.latency_ms and each.speedup]
+    baselines = [trial.latency_ms * trial.speedup for trial in trials if trial.latency_ms and trial.speedup]
     if not baselines or require.max_latency or require.max_p95:  # times held to a limit stand as measured
         return list(trials)
 
@@ -49,10 +49,10 @@ def without_drift(trials: Sequence[Trial], require: Require) -> list[Trial]:
         if not (trial.latency_ms and trial.speedup and trial.p95_ms):
             return trial
         scale = sum(baselines) / len(baselines) / trial.speedup / trial.latency_ms
-        spread = [float(f"{each * scale:.4g}") for each in trial.quantiles_ms]
+        spread = [float(f"{time * scale:.4g}") for time in trial.quantiles_ms]
         return replace(
             trial,
-            by_shape=[{**each, "latency_ms": each["latency_ms"] * scale} for each in trial.by_shape],
+            by_shape=[{**shape, "latency_ms": shape["latency_ms"] * scale} for shape in trial.by_shape],
             latency_ms=trial.latency_ms * scale,
             p95_ms=trial.p95_ms * scale,
             quantiles_ms=spread,
@@ -63,7 +63,9 @@ def without_drift(trials: Sequence[Trial], require: Require) -> list[Trial]:
 
 def pick_winner(trials: Sequence[Trial], measure: Measure) -> tuple[Trial, ...]:
     """Settle the statuses of the passing trials, which are in order of preference."""
-    costs = {each.candidate: each.cost for each in trials if each.status in PASSING and each.cost is not None}
+    costs = {
+        trial.candidate: trial.cost for trial in trials if trial.status in PASSING and trial.cost is not None
+    }
     if not costs:
         return tuple(trials)
     best = min(costs, key=costs.__getitem__)

@@ -4,7 +4,7 @@ import operator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from policy_engine.policy.types import AllOf, AnyOf, Condition, FactTest, Not
+from policy_engine.policy.types import Condition, FactTest, Group
 from policy_engine.policy.values import version_tuple
 from policy_engine.types.declarations import Fact, Facts, FactValue
 
@@ -16,25 +16,26 @@ _WANTED |= {"glob": "like "}
 
 
 def matches(condition: Condition, facts: Facts) -> bool:
+    """Whether a device's facts satisfy a condition."""
     if isinstance(condition, FactTest):
         return _passes(condition, facts.get(condition.fact.name))
-    if isinstance(condition, Not):
-        return not matches(condition.part, facts)
-    join = all if isinstance(condition, AllOf) else any
+    if condition.operator == "not":
+        return not matches(condition.parts[0], facts)
+    join = all if condition.operator == "all" else any
     return join(matches(part, facts) for part in condition.parts)
 
 
 def why_not(condition: Condition, facts: Facts) -> str:
-    """Names the first test that fails, and the actual value. Empty where the condition holds."""
+    """The first test that fails, with the actual value. Empty where the condition holds."""
     if matches(condition, facts):
         return ""
-    if isinstance(condition, AllOf):
-        return next(filter(None, (why_not(part, facts) for part in condition.parts)))
-    if isinstance(condition, AnyOf):
+    if isinstance(condition, Group):
+        if condition.operator == "not":
+            return f"{_why(condition.parts[0], facts)}, which `not` rules out"
+        if condition.operator == "all":
+            return next(filter(None, (why_not(part, facts) for part in condition.parts)))
         reasons = list(dict.fromkeys(why_not(part, facts) for part in condition.parts))
         return "; ".join(reasons[:3]) + ("; ..." if len(reasons) > 3 else "") or "it can never match"
-    if isinstance(condition, Not):
-        return f"{_why(condition.part, facts)}, which `not` rules out"
     actual = _actual(condition, facts)
     if condition.fact.name not in facts or condition.operator == "contains":
         return actual
@@ -44,14 +45,18 @@ def why_not(condition: Condition, facts: Facts) -> str:
 
 
 def describe(condition: Condition) -> str:
+    """A condition in words."""
     if isinstance(condition, FactTest):
         if condition.operator == "exists":
             return f"{condition.fact.name} {'exists' if condition.value else 'is missing'}"
         return f"{condition.fact.name} {_WORDS[condition.operator]} {_show(condition.fact, condition.value)}"
-    if isinstance(condition, Not):
-        return f"not ({describe(condition.part)})"
-    joint, empty = (" and ", "always") if isinstance(condition, AllOf) else (" or ", "never")
-    words = (f"({describe(p)})" if isinstance(p, AllOf | AnyOf) else describe(p) for p in condition.parts)
+    if condition.operator == "not":
+        return f"not ({describe(condition.parts[0])})"
+    joint, empty = (" and ", "always") if condition.operator == "all" else (" or ", "never")
+    words = (
+        f"({describe(part)})" if part.operator in ("all", "any") else describe(part)
+        for part in condition.parts
+    )
     return joint.join(words) or empty
 
 
@@ -85,8 +90,8 @@ def _why(condition: Condition, facts: Facts) -> str:
     """The facts that make a condition hold."""
     if isinstance(condition, FactTest):
         return _actual(condition, facts)
-    if isinstance(condition, Not):
-        return why_not(condition.part, facts)
+    if condition.operator == "not":
+        return why_not(condition.parts[0], facts)
     reasons = (_why(part, facts) for part in condition.parts if matches(part, facts))
     return " and ".join(dict.fromkeys(reasons)) or "an empty match always holds"
 

@@ -1,43 +1,55 @@
 """Turns a policy and a device's facts into a plan. Pure: no I/O, no ORT."""
 
+from dataclasses import replace
+
 from policy_engine.errors import PolicyError
 from policy_engine.policy.matcher import matches, why_not
+from policy_engine.policy.parser.conditions import read_match
+from policy_engine.policy.parser.nodes import from_python, start_of
+from policy_engine.policy.parser.reader import Reader
 from policy_engine.policy.problems import quote, suggest
-from policy_engine.policy.requirements import requirement, with_benefit_of_doubt
-from policy_engine.policy.types import AUTO, Policy, Rule
-from policy_engine.types.declarations import CPU, Facts, Vocabulary
+from policy_engine.policy.types import AUTO, Condition, FactTest, Group, Policy, Rule, tests_in
+from policy_engine.types.declarations import CPU, Facts, Provider, Vocabulary
 from policy_engine.types.plan import Candidate, Exclusion, Measure, Plan
 
 INSTALLED = "ort.providers"
 
+# Planning for a fleet asks again and again, and declarations cannot be hashed.
+_requirements: dict[str, tuple[Provider, Vocabulary, Condition]] = {}
+
 
 def make_plan(policy: Policy, facts: Facts, vocabulary: Vocabulary) -> Plan:
+    """The plan that a policy gives a device."""
     return plan_for(policy, rule_for(policy, facts), facts, vocabulary)
 
 
 def rule_for(policy: Policy, facts: Facts) -> Rule | None:
+    """The first rule that matches a device."""
     return next((rule for rule in policy.rules if not rule.damaged and matches(rule.match, facts)), None)
 
 
 def plan_for(policy: Policy, rule: Rule | None, facts: Facts, vocabulary: Vocabulary) -> Plan:
+    """The plan that one rule gives a device."""
     device = _Device(policy, facts, vocabulary)
     named = {name.text for name in rule.prefer} if rule else {CPU}
     # `auto` passes over what is unavailable without a word.
-    wanted = preferred(policy, rule, vocabulary)
-    return device.plan(
-        terms_of(rule), [each for each in wanted if each.name in named or not device.lacks(each.name)]
-    )
+    wanted = [
+        candidate
+        for candidate in preferred(policy, rule, vocabulary)
+        if candidate.name in named or not device.lacks(candidate.name)
+    ]
+    return device.plan(terms_of(rule), wanted)
 
 
 def terms_of(rule: Rule | None) -> Plan:
-    """Its plan without candidates. With no rule the baseline is the answer, so nothing is measured."""
+    """A rule's plan without candidates. With no rule the baseline is the answer, so nothing is measured."""
     if rule is None:
         return Plan(None, (), measure=Measure(enabled=False))
     return Plan(rule.id, (), (), rule.measure, rule.require, rule.on_failure)
 
 
 def preferred(policy: Policy, rule: Rule | None, vocabulary: Vocabulary) -> list[Candidate]:
-    """Its candidates before any is ruled out, with `auto` spelt out."""
+    """A rule's candidates before any is ruled out, with `auto` spelt out."""
     if rule is None:
         return [Candidate(CPU, CPU)]
     named = {name.text: _candidate(policy, name.text, vocabulary) for name in rule.prefer}
@@ -51,8 +63,14 @@ def preferred(policy: Policy, rule: Rule | None, vocabulary: Vocabulary) -> list
     return candidates
 
 
+def names_in(plan: Plan) -> set[str]:
+    """The names of a plan's candidates, the excluded ones too."""
+    kept = {candidate.name for candidate in plan.candidates}
+    return kept | {exclusion.candidate for exclusion in plan.excluded}
+
+
 def unknown_names(policy: Policy, rule: Rule, vocabulary: Vocabulary) -> bool:
-    """Whether it prefers something that could not be read."""
+    """Whether a rule prefers something that could not be read."""
     return any(name.text != AUTO and not _candidate(policy, name.text, vocabulary) for name in rule.prefer)
 
 
@@ -114,3 +132,33 @@ class _Device:
                     prefix = "" if link is candidate else f"then {link.name}: "
                     return Exclusion(candidate.name, candidate.provider, status, prefix + reason)
         return None
+
+
+def requirement(provider: Provider, vocabulary: Vocabulary) -> Condition:
+    """The device that a provider needs. One that cannot be read is met, and the trial will tell."""
+    if (read := _requirements.get(provider.name)) and read[0] is provider and read[1] is vocabulary:
+        return read[2]
+    span = start_of(f"provider:{provider.name}")
+    condition, damaged = read_match(Reader(vocabulary), from_python(provider.requires or {}, span), span)
+    _requirements[provider.name] = read = (
+        provider,
+        vocabulary,
+        Group("all", (), span) if damaged else condition,
+    )
+    return read[2]
+
+
+def with_benefit_of_doubt(condition: Condition, negated: bool = False) -> Condition:
+    """The condition for a partial description of a device: no missing fact can make it fail."""
+    if isinstance(condition, FactTest):
+        exists = FactTest(condition.fact, "exists", negated, condition.span)
+        return Group("all" if negated else "any", (condition, exists), condition.span)
+    negated ^= condition.operator == "not"
+    return replace(condition, parts=tuple(with_benefit_of_doubt(part, negated) for part in condition.parts))
+
+
+def facts_used(policy: Policy, vocabulary: Vocabulary) -> set[str]:
+    """The facts that a policy depends on: two devices that agree on these get the same plan."""
+    conditions = [requirement(provider, vocabulary) for provider in vocabulary.providers.values()]
+    conditions += policy.conditions
+    return {INSTALLED} | {test.fact.name for condition in conditions for test in tests_in(condition)}

@@ -1,8 +1,8 @@
 """A loaded policy. Every part keeps the place where it was written."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Literal, NamedTuple
 
 from policy_engine.errors import Span
 from policy_engine.policy.sources import resolve_include
@@ -23,31 +23,24 @@ class FactTest:
 
 
 @dataclass(frozen=True, slots=True)
-class AllOf:
-    operator: ClassVar[str] = "all"
-    parts: tuple["Condition", ...]  # with none, it always holds
+class Group:
+    """Conditions under `all`, `any` or `not`. An empty `all` always holds, and an empty `any` never."""
+
+    operator: Literal["all", "any", "not"]
+    parts: tuple["Condition", ...]  # `not` has one
     span: Span
 
 
-@dataclass(frozen=True, slots=True)
-class AnyOf:
-    operator: ClassVar[str] = "any"
-    parts: tuple["Condition", ...]  # with none, it never holds
-    span: Span
+Condition = FactTest | Group
 
 
-@dataclass(frozen=True, slots=True)
-class Not:
-    operator: ClassVar[str] = "not"
-    part: "Condition"
-    span: Span
-
-    @property
-    def parts(self) -> tuple["Condition", ...]:
-        return (self.part,)
-
-
-Condition = FactTest | AllOf | AnyOf | Not
+def tests_in(condition: Condition) -> Iterator[FactTest]:
+    """Yield a condition's tests, at any depth."""
+    if isinstance(condition, FactTest):
+        yield condition
+    else:
+        for part in condition.parts:
+            yield from tests_in(part)
 
 
 class Name(NamedTuple):
@@ -69,6 +62,8 @@ class Definition(NamedTuple):
 
 
 class Rule(NamedTuple):
+    """An entry of `rules`."""
+
     id: str
     match: Condition
     prefer: tuple[Name, ...]  # candidates, providers and `auto`
@@ -84,6 +79,8 @@ class Rule(NamedTuple):
 
 
 class Deny(NamedTuple):
+    """An entry of `deny`."""
+
     id: str
     match: Condition
     providers: tuple[Name, ...]  # `all` is spelt out
@@ -94,6 +91,8 @@ class Deny(NamedTuple):
 
 
 class Policy(NamedTuple):
+    """A root file and all that it includes."""
+
     root: str
     candidates: Mapping[str, Definition]
     rules: tuple[Rule, ...]
@@ -105,4 +104,9 @@ class Policy(NamedTuple):
     @property
     def files(self) -> list[str]:
         """The root, then what it includes."""
-        return [self.root, *(resolve_include(*each) for each in self.sources)]
+        return [self.root, *(resolve_include(*source) for source in self.sources)]
+
+    @property
+    def conditions(self) -> list[Condition]:
+        """The `match` of every rule, and of every deny in force."""
+        return [rule.match for rule in self.rules] + [deny.match for deny in self.denies]

@@ -2,9 +2,8 @@
 
 import math
 import re
-from typing import Any
 
-from policy_engine.types.declarations import Fact, Facts, FactValue
+from policy_engine.types.declarations import Fact, FactValue
 
 _VERSION = re.compile(r"[0-9]{1,18}(?:\.[0-9]{1,18})*")
 
@@ -23,13 +22,6 @@ def trim(text: str) -> str:
 def label_fact(name: str) -> str:
     """Return the fact that a label's name stands for, written with its prefix or without."""
     return "label." + trim(trim(name).lower().removeprefix("label."))
-
-
-def facts_to_json(facts: Facts) -> dict[str, Any]:
-    return {
-        name: sorted(value) if isinstance(value, frozenset) else value
-        for name, value in sorted(facts.items())
-    }
 
 
 def coerce_fact(fact: Fact, value: object) -> FactValue:

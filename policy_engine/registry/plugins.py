@@ -1,31 +1,26 @@
 """Loads the plugins and collects what they declare. A broken one costs its own contribution and a warning."""
 
+import importlib
 import os
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import partial
-from importlib import metadata
+from functools import partial, reduce
 from typing import Any
 
 import pluggy
 
 from policy_engine.errors import PolicyEngineWarning
-from policy_engine.registry import hookspecs
-from policy_engine.registry.checks import SEVERITIES, Finding
-from policy_engine.registry.exporters import Exporter
+from policy_engine.registry import hooks
 from policy_engine.registry.guard import Guarded, run_guarded, run_here
-from policy_engine.registry.installed import GROUP, EntryPoint, all_entry_points
-from policy_engine.registry.probe import ModelProbe, Probe
+from policy_engine.registry.hooks import SEVERITIES, Exporter, Finding, ModelProbe, Probe
+from policy_engine.registry.installed import EntryPoint, all_entry_points
 from policy_engine.registry.validation import probe_fault, provider_fault, transform_fault
 from policy_engine.types.declarations import Fact, Provider, Transform, Vocabulary
 
 PLUGIN_TIME_LIMIT = 10.0
 CHECK_TIME_LIMIT = 120.0
-PROBES_HOOK = "ort_policy_probes"
-PROVIDERS_HOOK = "ort_policy_providers"
-TRANSFORMS_HOOK = "ort_policy_transforms"
 
 
 class Registry:
@@ -41,8 +36,8 @@ class Registry:
         self._providers: dict[str, Provider] = {}
         self._transforms: dict[str, Transform] = {}
         self._probes: dict[str, tuple[str, Probe | ModelProbe]] = {}
-        self._manager = pluggy.PluginManager(hookspecs.PROJECT)
-        self._manager.add_hookspecs(hookspecs)
+        self._manager = pluggy.PluginManager(hooks.PROJECT)
+        self._manager.add_hookspecs(hooks)
 
         # Built-in plugins come first here, so that a newcomer can never take their names.
         claimed: dict[str, EntryPoint] = {}
@@ -62,6 +57,7 @@ class Registry:
 
     @property
     def built_in_facts(self) -> set[str]:
+        """The names of the facts that the built-in probes declare."""
         own = (probe for plugin, probe in self._probes.values() if plugin in self.built_in)
         return {fact.name for probe in own for fact in probe.facts}
 
@@ -69,7 +65,7 @@ class Registry:
         """The result of each plugin that implements the hook. One that fails is left out, with a warning."""
         results = []
         for plugin in self._order:
-            if self._hooks(plugin, hook_name):
+            if self._hookimpls(plugin, hook_name):
                 result, failure = self._call_one(plugin, hook_name, kwargs)
                 if failure:
                     _warn(f"plugin '{plugin}' in {hook_name} {failure}")
@@ -80,85 +76,78 @@ class Registry:
     def run_checks(self, kind: Any, *arguments: object) -> list[Finding]:
         """The findings of every check of one kind. A check that breaks is a finding itself."""
         findings: list[Finding] = []
-        for plugin, checks in self.call("ort_policy_checks"):
-            for check in checks if isinstance(checks, list | tuple) else ():
-                if isinstance(check, kind):
-                    found, failure = run_guarded(partial(_findings_of, check, arguments), CHECK_TIME_LIMIT)
-                    broken = Finding("broken-check", f"check '{check.name}' of plugin '{plugin}' {failure}")
-                    findings += [broken] if failure else found
+        for plugin, check in self._offered("ort_policy_checks", kind):
+            found, failure = run_guarded(partial(_findings_of, check, arguments), CHECK_TIME_LIMIT)
+            if failure:
+                found = [Finding("broken-check", f"check '{check.name}' of plugin '{plugin}' {failure}")]
+            findings += found
         return findings
 
     def exporters(self) -> dict[str, Exporter]:
         """The formats of `export`, by name. Built-in ones come last, so a newcomer cannot replace them."""
-        offered = (
-            each
-            for _, result in self.call("ort_policy_exporters")
-            if isinstance(result, list | tuple)
-            for each in result
-        )
-        return {each.name.lower(): each for each in offered if isinstance(each, Exporter)}
+        offered = self._offered("ort_policy_exporters", Exporter)
+        return {exporter.name.lower(): exporter for _, exporter in offered}
+
+    def _offered(self, hook_name: str, kind: type) -> Iterator[tuple[str, Any]]:
+        """The objects of one kind that a hook lists, each with its plugin."""
+        for plugin, result in self.call(hook_name):
+            if isinstance(result, list | tuple):
+                yield from ((plugin, item) for item in result if isinstance(item, kind))
 
     def _load(self, entry: EntryPoint) -> None:
-        plugin, failure = self._run(
-            entry.name, lambda: metadata.EntryPoint(entry.name, entry.target, GROUP).load()
-        )
+        plugin, failure = self._run(entry.name, partial(_import_target, entry.target))
         failure = failure or run_here(partial(self._manager.register, plugin, entry.name)).failure
         if failure:
             self._note(entry.name, f"was not loaded: {entry.target} {failure}")
             return
         self.versions[entry.name] = entry.version
         for name, hook in vars(self._manager.hook).items():
-            if not hook.has_spec() and not all(each.optionalhook for each in self._hooks(entry.name, name)):
+            if not hook.has_spec() and not all(
+                impl.optionalhook for impl in self._hookimpls(entry.name, name)
+            ):
                 self._note(entry.name, f"implements {name}, which is not a hook of this version")
-        self._add_providers(entry.name)
-        self._add_probes(entry.name)
-        self._add_transforms(entry.name)
+        self._add_declarations(entry.name)
 
-    def _add_providers(self, plugin: str) -> None:
-        for provider in self._declared(plugin, PROVIDERS_HOOK):
-            if fault := provider_fault(provider, self.plugin_of):
-                self._note(plugin, f"in {PROVIDERS_HOOK} {fault}")
-            else:
-                self._providers[provider.name] = provider
-                self.plugin_of[provider.name] = plugin
+    def _add_declarations(self, plugin: str) -> None:
+        for provider in self._declared(plugin, "providers", provider_fault, self.plugin_of):
+            self._providers[provider.name] = provider
+            self.plugin_of[provider.name] = plugin
+        for probe in self._declared(plugin, "probes", probe_fault, self._probes, self._facts):
+            self._probes[probe.name] = (plugin, probe)
+            for fact in probe.facts:
+                self._facts.setdefault(fact.name, fact)
+        for transform in self._declared(plugin, "transforms", transform_fault, self.plugin_of_transform):
+            self._transforms[transform.name] = transform
+            self.plugin_of_transform[transform.name] = plugin
 
-    def _add_transforms(self, plugin: str) -> None:
-        for transform in self._declared(plugin, TRANSFORMS_HOOK):
-            if fault := transform_fault(transform, self.plugin_of_transform):
-                self._note(plugin, f"in {TRANSFORMS_HOOK} {fault}")
-            else:
-                self._transforms[transform.name] = transform
-                self.plugin_of_transform[transform.name] = plugin
-
-    def _add_probes(self, plugin: str) -> None:
-        for probe in self._declared(plugin, PROBES_HOOK):
-            if fault := probe_fault(probe, self._probes, self._facts):
-                self._note(plugin, f"in {PROBES_HOOK} {fault}")
-            else:
-                self._probes[probe.name] = (plugin, probe)
-                for fact in probe.facts:
-                    self._facts.setdefault(fact.name, fact)
-
-    def _declared(self, plugin: str, hook_name: str) -> Sequence[Any]:
-        if not self._hooks(plugin, hook_name):
-            return ()
+    def _declared(
+        self, plugin: str, kind: str, find_fault: Callable[..., str | None], *taken: object
+    ) -> Iterator[Any]:
+        """Yield a plugin's sound declarations of one kind, and note the others."""
+        hook_name = f"ort_policy_{kind}"
+        if not self._hookimpls(plugin, hook_name):
+            return
         result, failure = self._call_one(plugin, hook_name, {})
-        if not failure and isinstance(result, list | tuple):
-            return result
-        self._note(plugin, f"in {hook_name} {failure or f'returned {type(result).__name__}, not a list'}")
-        return ()
+        if failure or not isinstance(result, list | tuple):
+            self._note(plugin, f"in {hook_name} {failure or f'returned {type(result).__name__}, not a list'}")
+            return
+        for declaration in result:
+            if fault := find_fault(declaration, *taken):
+                self._note(plugin, f"in {hook_name} {fault}")
+            else:
+                yield declaration
 
-    def _hooks(self, plugin: str, hook_name: str) -> list[pluggy.HookImpl]:
+    def _hookimpls(self, plugin: str, hook_name: str) -> list[pluggy.HookImpl]:
         every = getattr(self._manager.hook, hook_name).get_hookimpls()
-        return [each for each in reversed(every) if each.plugin_name == plugin and plugin not in self._hung]
+        return [impl for impl in reversed(every) if impl.plugin_name == plugin and plugin not in self._hung]
 
     def _call_one(self, plugin: str, hook_name: str, kwargs: dict[str, object]) -> Guarded:
         """Call one plugin's hook. pluggy's own call would end at the first plugin that raises."""
 
         def call() -> object:
-            hooks = self._hooks(plugin, hook_name)
-            results = [each.function(*(kwargs[name] for name in each.argnames)) for each in hooks]
-            result = next((each for each in results if each is not None), None)
+            hookimpls = self._hookimpls(plugin, hook_name)
+            results = [hook.function(*(kwargs[name] for name in hook.argnames)) for hook in hookimpls]
+            result = next((result for result in results if result is not None), None)
             # A generator runs the plugin's code as it is read, so that too belongs under the guard.
             return list(result) if isinstance(result, Iterator) else result
 
@@ -175,9 +164,14 @@ class Registry:
         self.problems += (f"plugin '{plugin}' {problem}",)
 
 
+def _import_target(target: str) -> object:
+    module, _, attributes = target.partition(":")
+    return reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module))
+
+
 def _findings_of(check: Any, arguments: Sequence[object]) -> list[Finding]:
     found = list(check.run(*arguments))
-    if not all(isinstance(each, Finding) and each.severity in SEVERITIES for each in found):
+    if not all(isinstance(item, Finding) and item.severity in SEVERITIES for item in found):
         raise TypeError("it must give Finding objects, each with a known severity")
     return found
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 
-from policy_engine.registry.probe import ModelProbe, Probe
+from policy_engine.registry.hooks import ModelProbe, Probe
 from policy_engine.types.declarations import Fact, Flag, Option, Provider, Transform, Wheel
 
 FACT_TYPES = ("text", "int", "float", "bool", "version", "set")

@@ -1,1 +1,1 @@
-"""The steps from a request to a session: problem, lookup, tuning, choosing and opening."""
+"""The steps from a request to a session: context, lookup, tuning, selection and opening."""

@@ -1,138 +1,134 @@
-"""A problem: everything that one decision depends on, gathered and checked before anything is measured."""
+"""Builds the context of a request: all that its decision depends on, checked before anything is measured."""
 
 import os
 import pickle
-import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import asdict, replace
+from typing import Any
 
 from policy_engine import log
 from policy_engine.cache.digests import digest, digest_bytes, digest_file
-from policy_engine.cache.keys import Key, decision_key
-from policy_engine.cache.records import Record
+from policy_engine.cache.keys import Key
 from policy_engine.cache.store import Store
 from policy_engine.errors import ModelError
 from policy_engine.facts.gather import Gathered, model_facts
 from policy_engine.model.identity import Model, identify
-from policy_engine.model.pin import Pin, pin_for
-from policy_engine.model.workload import Workload, read_workload
+from policy_engine.model.pin import pin_for
+from policy_engine.model.workload import read_workload
 from policy_engine.policy.config_support import ignored_keys
-from policy_engine.registry.installed import distributions
-from policy_engine.registry.plugins import Registry
-from policy_engine.resolver.options import Config
+from policy_engine.registry.installed import installed_version
+from policy_engine.registry.plugins import Registry, load_registry
+from policy_engine.resolver.options import Options
 from policy_engine.resolver.planner import Planner
 from policy_engine.resolver.request import Request
+from policy_engine.runtime.context import Context
 from policy_engine.runtime.options import DATA_FOLDER
-from policy_engine.runtime.settings import Environment
 from policy_engine.types.declarations import Facts, Settings
 from policy_engine.types.plan import Plan
-from policy_engine.types.trial import Status, Trial
 
 
-class Problem(NamedTuple):
-    """One model, on one workload, under one plan, on this machine."""
-
-    request: Request  # with its paths resolved and its files read, so that it can be posed again anywhere
-    model: Model
-    workload: Workload
-    plan: Plan
-    key: Key
-    environment: Environment
-    config: Config
-    store: Store
-    release: str | None  # the folder of the fleet release that the policy came in
-    failed_probes: tuple[str, ...]
-    siblings: Mapping[str, Model | str]  # by candidate: the file that it names, or why that cannot be had
-
-    @property
-    def models(self) -> list[Model]:
-        return [self.model, *(each for each in self.siblings.values() if isinstance(each, Model))]
-
-    def pin(self) -> Pin | None:
-        """Return how to fix the model's open sizes, where the caller promises to send one shape."""
-        if not self.request.fixed_shapes:
-            return None
-        if self.workload.guessed:
-            raise ModelError(
-                f"fixed_shapes needs the sizes of {', '.join(map(repr, self.workload.guessed))}",
-                "pass `inputs` or `shapes`",
-            )
-        pin = pin_for(self.model.info, self.workload.shapes[0])
-        if pin and self.model.info.ort_format:
-            raise ModelError(
-                "an .ort model cannot be pinned", "fix its shapes before converting it, or drop fixed_shapes"
-            )
-        return pin
-
-    def record(self, trials: Sequence[Trial] = (), **fields: Any) -> Record:
-        """Return a new record for this problem."""
-        return Record(self.key, self.model.name, time.time(), tuple(trials), self.workload.rank, **fields)
-
-    def by_rules(self, *warnings: str) -> Record:
-        """Return the record of a decision that needs no trial."""
-        source = "forced" if self.config.force else "rules"
-        return self.record(source=source, warnings=warnings, pinned=self.pin() is not None)
-
-    def untried(self, reason: str, *notes: str) -> Record:
-        """Return the record of a decision that needs trials, and got none."""
-        trials = [Trial.untried(candidate, Status.SKIPPED, reason) for candidate in self.plan.candidates]
-        return self.record(trials, notes=notes, source="measured")
-
-
-def pose(
+def build_context(
     request: Request,
-    config: Config,
-    registry: Registry,
+    options: Options,
     planner: Planner,
     store: Store,
     host: Gathered,
     may_inspect: bool = True,
-) -> Problem:
-    """Return the problem that a request sets. Raises ModelError where the request is wrong."""
-    written = _read_overrides(request, registry)
-    overrides = written
+) -> Context:
+    """Return a request's context. Raises ModelError where the request is wrong."""
+    registry = load_registry()
+    overrides = written = _read_overrides(request, registry)
     if DATA_FOLDER in written.config:
-        folder = {DATA_FOLDER: os.path.abspath(written.config[DATA_FOLDER])}
-        overrides = replace(written, config={**written.config, **folder})
-        request = request._replace(overrides={"session": overrides.session, "config": overrides.config})
+        overrides = replace(
+            written, config={**written.config, DATA_FOLDER: os.path.abspath(written.config[DATA_FOLDER])}
+        )
     model = identify(request.model, request.name, overrides.config.get(DATA_FOLDER), store, may_inspect)
     workload = read_workload(model.info, request.inputs, request.shapes, request.expected, request.weights)
-    if request.fixed_shapes and any(each != workload.shapes[0] for each in workload.shapes):
+    if request.fixed_shapes and any(shapes != workload.shapes[0] for shapes in workload.shapes):
         raise ModelError("fixed_shapes promises one shape, and `inputs` has several")
     about_model = model_facts(registry, model.name, model.info)
-    facts = host.facts | about_model.facts | config.labels
-    plan = planner.forced(config.force, facts) if config.force else planner.plan(facts)
+    facts = host.facts | about_model.facts | options.labels
+    plan = planner.forced(options.force, facts) if options.force else planner.plan(facts)
     config_keys = {*overrides.config, *(key for candidate in plan.candidates for key in candidate.config)}
     for ignored in ignored_keys(config_keys, str(facts["ort.version"])) if "ort.version" in facts else ():
         log.warn(ignored)
-    custom_ops, threads = _custom_ops(request.custom_ops), _threads(config, facts)
-    siblings = {each.name: _sibling(model, each.model, store) for each in plan.candidates if each.model}
-    key = decision_key(
-        model=model.digest,
+    context = Context(
+        model=model,
+        siblings={own.name: _sibling(model, own.model, store) for own in plan.candidates if own.model},
+        workload=workload,
         plan=plan,
-        shapes=workload.shapes,
-        weights=workload.weights,
-        expected=digest([_digest_outputs(each) for each in workload.expected]) if workload.expected else None,
-        fixed_shapes=bool(request.fixed_shapes),
-        threads=threads,
-        overrides=written,
-        custom_ops=[digest_file(library, store) for library in custom_ops],
-        siblings={name: each.digest if isinstance(each, Model) else None for name, each in siblings.items()},
-        versions=_provider_versions(registry, plan) | _transform_versions(registry, plan),
+        key={},
         facts=facts,
-        declared=registry.vocabulary.facts,
+        failed_probes=host.failed + about_model.failed,
+        threads=_threads(options, facts),
+        device=options.device,
+        overrides=overrides,
+        custom_ops=_custom_ops(request.custom_ops),
+        transforms=_transform_versions(registry, plan, model),
+        store=store,
+        may_store_model=options.store_bytes or not isinstance(model.given, bytes),
+        pin=None,
     )
-    resolved = request._replace(
-        model=model.given, inputs=workload.feeds, expected=workload.expected, custom_ops=custom_ops
-    )
-    environment = Environment(
-        registry.vocabulary.providers, facts, threads, config.device, plan.measure, overrides, custom_ops
-    )
-    failed = host.failed + about_model.failed
-    return Problem(
-        resolved, model, workload, plan, key, environment, config, store, planner.release, failed, siblings
-    )
+    return context._replace(key=_key(context, bool(request.fixed_shapes), written, registry))
+
+
+def pinned(context: Context) -> Context:
+    """Return the context with the model's open sizes fixed, where the caller promises to send one shape."""
+    if not context.key["fixed_shapes"]:
+        return context
+    if guessed := ", ".join(map(repr, context.workload.guessed)):
+        raise ModelError(f"fixed_shapes needs the sizes of {guessed}", "pass `inputs` or `shapes`")
+    pin = pin_for(context.model.info, context.workload.shapes[0])
+    if pin and context.model.info.ort_format:
+        raise ModelError(
+            "an .ort model cannot be pinned", "fix its shapes before converting it, or drop fixed_shapes"
+        )
+    return context._replace(pin=pin)
+
+
+def without_samples(request: Request, context: Context) -> tuple[Request, Context]:
+    """Return both as a decision keeps them: with no sample, and with paths that hold in any folder."""
+    workload, overrides = context.workload, context.overrides
+    request = request._replace(model=context.model.given, custom_ops=context.custom_ops, refresh=False)
+    if DATA_FOLDER in overrides.config:
+        request = request._replace(overrides={"session": overrides.session, "config": overrides.config})
+    if workload.feeds:
+        sizes = {
+            tensor.name: workload.shapes[0].get(tensor.name, ())
+            for tensor in context.model.info.inputs
+            if tensor.is_open
+        }
+        request = request._replace(
+            inputs=None, expected=None, weights=None, shapes=sizes if request.fixed_shapes else None
+        )
+    return request, context._replace(workload=workload._replace(feeds=None, expected=None))
+
+
+def _key(context: Context, fixed_shapes: bool, overrides: Settings, registry: Registry) -> Key:
+    """Return the key. It has no path or host name, so it serves identical machines."""
+    workload, facts = context.workload, context.facts
+    key: dict[str, Any] = {
+        "model": context.model.digest,
+        "plan": digest(context.plan.work()),
+        "input shapes": [{name: list(shape) for name, shape in feed.items()} for feed in workload.shapes],
+        "expected outputs": digest(list(map(_digest_outputs, workload.expected)))
+        if workload.expected
+        else None,
+        "fixed_shapes": fixed_shapes,
+        "CPU budget": context.threads,
+        "overrides": digest(asdict(overrides)),
+        "custom_ops": [digest_file(library, context.store) for library in context.custom_ops],
+    }
+    if workload.weights:
+        key["weights"] = list(workload.weights)
+    for name, sibling in context.siblings.items():
+        key[f"model of {name}"] = sibling.digest if isinstance(sibling, Model) else None
+    for name, version in _provider_versions(registry, context.plan).items():
+        key[f"version of {name}"] = version
+    for name, fact in registry.vocabulary.facts.items():
+        if fact.keyed:
+            key[name] = digest(facts[name]) if isinstance(facts.get(name), frozenset) else facts.get(name)
+    return key
 
 
 def _sibling(original: Model, pattern: str, store: Store) -> Model | str:
@@ -148,21 +144,21 @@ def _sibling(original: Model, pattern: str, store: Store) -> Model | str:
         return error.message.replace(os.path.realpath(folder) + os.sep, "")
 
 
-def _threads(config: Config, facts: Facts) -> int:
+def _threads(options: Options, facts: Facts) -> int:
     """Return this process's share of the CPU."""
     usable = facts.get("cpu.usable", 1)
-    share = max(1, usable // config.workers) if isinstance(usable, int) else 1
-    return min(share, config.most_threads or share)
+    share = max(1, usable // options.workers) if isinstance(usable, int) else 1
+    return min(share, options.most_threads or share)
 
 
 def _read_overrides(request: Request, registry: Registry) -> Settings:
     if not request.overrides:
         return Settings()
-    from policy_engine.policy.parser.session_settings import CONFIG_KEYS, read_overrides
+    from policy_engine.policy.parser.session_settings import doubts_about, read_overrides
 
     overrides = read_overrides(request.overrides, registry.vocabulary.providers.values())
-    for key in sorted(overrides.config.keys() - CONFIG_KEYS.keys()):
-        log.warn(f"overrides: unknown config key {key!r}; ONNX Runtime ignores keys that it does not know")
+    for doubt in doubts_about(overrides.config):
+        log.warn(f"overrides: {doubt}")
     return overrides
 
 
@@ -189,7 +185,7 @@ def _provider_versions(registry: Registry, plan: Plan) -> dict[str, str]:
     for name in sorted(plan.providers):
         wheel, plugin = registry.vocabulary.providers[name].wheel, registry.plugin_of[name]
         parts = [
-            distributions().get(wheel.distribution) if wheel else None,
+            installed_version(wheel.distribution) if wheel else None,
             None if plugin in registry.built_in else registry.versions[plugin],
         ]
         versions[name] = "/".join(filter(None, parts)) or "built in"
@@ -201,12 +197,15 @@ def _provider_versions(registry: Registry, plan: Plan) -> dict[str, str]:
     return versions
 
 
-def _transform_versions(registry: Registry, plan: Plan) -> dict[str, str]:
-    """Return the version of each plugin whose transform may run, unless that is built in."""
+def _transform_versions(registry: Registry, plan: Plan, model: Model) -> Mapping[str, str]:
+    """Return the version of each transform that may run. That of a third party's includes its package's."""
     named = {candidate.transform for candidate in plan.candidates}
-    return {
-        f"transform {name}": registry.versions[plugin]
-        for name, plugin in registry.plugin_of_transform.items()
-        if plugin not in registry.built_in
-        and (name in named or (plan.measure.rewrite and registry.vocabulary.transforms[name].exact))
-    }
+    # ORT seeds a random node by its index in the graph, which a rewrite changes.
+    may_rewrite = plan.measure.rewrite and not model.info.is_random
+    versions = {}
+    for name, transform in registry.vocabulary.transforms.items():
+        plugin = registry.plugin_of_transform[name]
+        if name in named or (may_rewrite and transform.exact):
+            package = "" if plugin in registry.built_in else f"/{registry.versions[plugin]}"
+            versions[name] = f"{transform.version}{package}"
+    return versions

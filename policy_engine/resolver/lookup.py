@@ -9,15 +9,18 @@ from enum import Enum, auto
 from policy_engine.cache.digests import digest
 from policy_engine.cache.keys import WORKLOAD, Key, differences
 from policy_engine.cache.records import Rank, Record, wait_after
-from policy_engine.types.trial import INCONCLUSIVE, PASSING, Status, winner_of
+from policy_engine.types.declarations import Settings
+from policy_engine.types.trial import INCONCLUSIVE, PASSING, Status
+
+_REJECTION_LASTS = 86400.0  # seconds, since a burst of load looks like a slow session
 
 
 class Step(Enum):
     """What a call does about a record."""
 
     USE = auto()
-    CHECK = auto()  # its outputs on the call's inputs, and its compiled model
-    MEASURE = auto()
+    VERIFY = auto()  # check its outputs on the call's inputs, and make the models that it lacks
+    TUNE = auto()
 
 
 def best_record(records: Iterable[Record], key: Key, any_workload: bool) -> Record | None:
@@ -26,18 +29,18 @@ def best_record(records: Iterable[Record], key: Key, any_workload: bool) -> Reco
     `any_workload` is for a call that names neither inputs nor shapes: a proof on any shape serves it.
     """
     by_workload = {}
-    for each in sorted(records, key=lambda each: (_is_proof(each), each.created)):
-        if not differences(each.key, key, any_workload=True):
+    for record in sorted(records, key=lambda record: (_is_proof(record), record.edition)):
+        if not differences(record.key, key, any_workload=True):
             # In another folder, a later record cannot overwrite the one that it replaces.
-            by_workload[digest([each.key.get(part) for part in WORKLOAD])] = each
+            by_workload[digest([record.key.get(part) for part in WORKLOAD])] = record
     fitting = [
-        each
-        for each in by_workload.values()
-        if not differences(each.key, key, any_workload and is_evidence(each))
+        record
+        for record in by_workload.values()
+        if not differences(record.key, key, any_workload and is_evidence(record))
     ]
     return max(
         fitting,
-        key=lambda each: (is_evidence(each), each.rank, bool(winner_of(each.trials)), each.created),
+        key=lambda record: (is_evidence(record), record.rank, bool(record.winner), record.edition),
         default=None,
     )
 
@@ -54,27 +57,34 @@ def with_published(own: Sequence[Record], published: Iterable[Record]) -> list[R
 
     records = list(own)
     for theirs in published:
-        rivals = [each for each in own if not differences(each.key, theirs.key, any_workload=False)]
-        if not any(prevails(each, theirs) for each in rivals):
-            records = [*(each for each in records if each not in rivals), theirs]
+        rivals = [record for record in own if not differences(record.key, theirs.key, any_workload=False)]
+        if not any(prevails(record, theirs) for record in rivals):
+            records = [*(record for record in records if record not in rivals), theirs]
     return records
 
 
-def next_step(record: Record | None, rank: Rank, now: float, *, stale: bool, damaged: bool) -> Step:
+def is_due(record: Record, now: float, has_new_transforms: bool) -> bool:
+    """Return whether measuring again may end otherwise."""
+    if record.rejected is not None:
+        return now >= record.rejected + _REJECTION_LASTS
+    if record.setbacks:
+        return now >= record.created + wait_after(record.setbacks)
+    return has_new_transforms or (not record.confirmed and now >= record.created + wait_after(1))
+
+
+def next_step(record: Record, rank: Rank, *, due: bool, stale: bool, damaged: bool) -> Step:
     """Return what a call with inputs of this rank should do.
 
     The record is `stale` where its winner no longer opens, and `damaged` where its files are lost.
     """
-    if record is None:
-        return Step.MEASURE
     if _is_proof(record) and rank < Rank.REAL:
-        return Step.CHECK if damaged and not stale else Step.USE
-    if stale or damaged or (record.setbacks and now >= record.created + wait_after(record.setbacks)):
-        return Step.MEASURE
+        return Step.VERIFY if damaged and not stale else Step.USE
+    if stale or damaged or due:
+        return Step.TUNE
     # Seeded values are the same whether their sizes were guessed or given, so only real ones are news.
     if rank == Rank.REAL > record.rank:
         awaited_them = any(trial.status == Status.SKIPPED for trial in record.trials)
-        return Step.CHECK if winner_of(record.trials) and not awaited_them else Step.MEASURE
+        return Step.VERIFY if record.winner and not awaited_them else Step.TUNE
     return Step.USE
 
 
@@ -84,8 +94,8 @@ def may_replace(new: Record, held: Record | None) -> bool:
         return True
     if held.rank == Rank.REAL > new.rank:
         return False
-    winner = winner_of(held.trials)
-    if winner_of(new.trials) or not winner:
+    winner = held.winner
+    if new.winner or not winner:
         return True
     now = next(trial.status for trial in new.trials if trial.candidate == winner.candidate)
     if now == Status.CRASHED:
@@ -93,14 +103,11 @@ def may_replace(new: Record, held: Record | None) -> bool:
     return now not in (*INCONCLUSIVE, *PASSING, Status.OVER_LIMIT)
 
 
-def known_correction(records: Iterable[Record], key: Key) -> Record | None:
-    """Return the newest record that had to correct the optimizer: other inputs may not show the fault."""
-    corrected = [
-        each
-        for each in records
-        if any((each.correction or {}).values()) and not differences(each.key, key, any_workload=True)
-    ]
-    return max(corrected, key=lambda each: each.created, default=None)
+def known_workaround(records: Iterable[Record], key: Key) -> Record | None:
+    """Return the newest record that needed a workaround: other inputs may not show the fault."""
+    fitting = (record for record in records if not differences(record.key, key, any_workload=True))
+    needing = (record for record in fitting if record.workaround != Settings())
+    return max(needing, key=lambda record: record.edition, default=None)
 
 
 def is_evidence(record: Record) -> bool:
@@ -110,7 +117,7 @@ def is_evidence(record: Record) -> bool:
     """
     wrong = any(trial.status == Status.WRONG_OUTPUT for trial in record.trials)
     refutes = wrong and record.rank == Rank.REAL and not record.key["expected outputs"]
-    return refutes or winner_of(record.trials) is not None
+    return refutes or record.winner is not None
 
 
 def _is_proof(record: Record) -> bool:

@@ -9,7 +9,6 @@ from policy_engine.policy.values import label_fact, trim
 
 DEFAULT_CACHE_SIZE = 10 * 2**30
 PathArgument = str | os.PathLike[str]
-IN_TRIAL = "_ORT_POLICY_TRIAL"  # the variable that marks the engine's own child processes
 LEARNING = "_ORT_POLICY_LEARN"  # the variable that names the folder in which `learn` collects sessions
 _THREADS = "ORT_INTRA_OP_NUM_THREADS"
 _BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
@@ -17,7 +16,7 @@ _BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
 )
 
 
-class Config(NamedTuple):
+class Options(NamedTuple):
     """An engine's settings."""
 
     policy: str
@@ -28,10 +27,11 @@ class Config(NamedTuple):
     cached_only: bool
     force: str | None
     cache_size: int
+    store_bytes: bool  # a model that is given as bytes may be written to disk
     most_threads: int | None  # ORT's own limit, which an explicit count would override
 
 
-def read_config(
+def read_options(
     policy: PathArgument | None = None,
     cache_dir: PathArgument | Sequence[PathArgument] | None = None,
     workers: int | None = None,
@@ -39,12 +39,12 @@ def read_config(
     labels: Mapping[str, object] | None = None,
     cached_only: bool | None = None,
     default_policy: PathArgument | None = None,
-) -> Config:
+) -> Options:
     _check_type("default_policy", default_policy, (str, os.PathLike), "a path")
     _check_type("policy", policy, (str, os.PathLike), "a path")
     _check_type("labels", labels, (Mapping,), "a dict")
     _check_type("cached_only", cached_only, (int,), "True or False")
-    return Config(
+    return Options(
         policy=os.fspath(
             policy if policy is not None else _variable("") or default_policy or "builtin:default"
         ),
@@ -52,9 +52,10 @@ def read_config(
         workers=_count("workers", workers, least=1),
         device=_count("device", device, least=0),
         labels=_labels(labels),
-        cached_only=_cached_only() if cached_only is None else cached_only,
+        cached_only=_switch("_CACHED_ONLY") if cached_only is None else cached_only,
         force=_variable("_FORCE") or None,
         cache_size=_cache_size(),
+        store_bytes=_switch("_STORE_BYTES"),
         most_threads=int(limit) if (limit := os.environ.get(_THREADS, "").strip()).isdecimal() else None,
     )
 
@@ -111,10 +112,10 @@ def _count(name: str, given: int | None, least: int) -> int:
     return int(text)
 
 
-def _cached_only() -> bool:
-    text = _variable("_CACHED_ONLY") or "0"
+def _switch(suffix: str) -> bool:
+    text = _variable(suffix) or "0"
     if text.lower() not in _BOOLEANS:
-        raise PolicyEngineError(f"ORT_POLICY_CACHED_ONLY must be 1 or 0, not {text!r}")
+        raise PolicyEngineError(f"ORT_POLICY{suffix} must be 1 or 0, not {text!r}")
     return _BOOLEANS[text.lower()]
 
 

@@ -2,7 +2,7 @@
 
 import os
 from functools import cached_property
-from importlib import resources
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from policy_engine import log
@@ -10,7 +10,7 @@ from policy_engine.cache.digests import digest, digest_bytes
 from policy_engine.cache.store import Store
 from policy_engine.errors import PolicyError
 from policy_engine.policy import sources
-from policy_engine.types.declarations import Facts, Vocabulary
+from policy_engine.types.declarations import CPU, Facts, Vocabulary
 from policy_engine.types.plan import Plan
 from policy_engine.version import VERSION
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from policy_engine.policy.types import Policy
 
 # Raise it when the same text and facts come to give another plan or warning, though the schema is the same.
-_READER_REVISION = 1
+_READER_REVISION = 2
 
 
 class Planner:
@@ -31,24 +31,25 @@ class Planner:
         self._store = store
         self.texts = texts  # of the files read so far
         key = "policy-" + digest(digest_bytes(self._read(self.root)), _reader_digest(vocabulary))
-        memo = store.recall(key)
-        if memo is None or memo["texts"] != self._digest_texts(memo["includes"]):
-            memo = self._summarise()
-            store.remember(key, memo)
-        self._identity = digest(key, memo["texts"])
-        self._facts_used = frozenset(memo["facts"])
-        for warning in memo["warnings"]:
+        entry = store.get(key)
+        if entry is None or entry["texts"] != self._digest_texts(entry["includes"]):
+            entry = self._summarise()
+            store.put(key, entry)
+        self._identity = digest(key, entry["texts"])
+        self._facts_used = frozenset(entry["facts"])
+        self.denies_cpu_by_model: bool = entry["denies_cpu_by_model"]
+        for warning in entry["warnings"]:
             log.warn(warning)
 
     def plan(self, facts: Facts) -> Plan:
-        # Only the facts that can matter, so that one memo serves hosts that differ in the others.
+        # Only the facts that can matter, so that one entry serves hosts that differ in the others.
         key = "plan-" + digest(self._identity, {name: facts.get(name) for name in self._facts_used})
-        if memo := self._store.recall(key):
-            return Plan.from_dict(memo)
+        if entry := self._store.get(key):
+            return Plan.from_dict(entry)
         from policy_engine.policy.planner import make_plan
 
         plan = make_plan(self._loaded[0], facts, self._vocabulary)
-        self._store.remember(key, plan.to_dict())
+        self._store.put(key, plan.to_dict())
         return plan
 
     def forced(self, candidate: str, facts: Facts) -> Plan:
@@ -64,25 +65,30 @@ class Planner:
         for problem in problems:
             if problem.severity == "error":
                 raise problem.to_error()
-        # Without their folders, since the memo of these serves other machines too.
+        # Without their folders, since the cache entry serves other machines too.
         places = [problem.span._replace(file=os.path.basename(problem.span.file)) for problem in problems]
         return policy, [
-            str(each._replace(span=place).to_error()) for each, place in zip(problems, places, strict=True)
+            str(problem._replace(span=place).to_error())
+            for problem, place in zip(problems, places, strict=True)
         ]
 
     def _summarise(self) -> dict[str, Any]:
-        from policy_engine.policy.usage import facts_used
+        from policy_engine.policy.planner import facts_used
+        from policy_engine.policy.types import tests_in
 
         policy, warnings = self._loaded
         names, includes = [self.root], []
         for including, written in policy.sources:
             includes.append([names.index(including), written])
             names.append(sources.resolve_include(including, written))
+        denies_of_cpu = (deny for deny in policy.denies if CPU in [name.text for name in deny.providers])
+        about_cpu = (test for deny in denies_of_cpu for test in tests_in(deny.match))
         return {
             "includes": includes,
             "texts": self._digest_texts(includes),
             "facts": sorted(facts_used(policy, self._vocabulary)),
             "warnings": warnings,
+            "denies_cpu_by_model": any(test.fact.name.startswith("model.") for test in about_cpu),
         }
 
     def _digest_texts(self, includes: list[Any]) -> str | None:
@@ -101,18 +107,23 @@ class Planner:
 
 
 def _reader_digest(vocabulary: Vocabulary) -> str:
-    """A digest of what decides how a text is read: the grammar, a plan's defaults and the declarations."""
-    grammar = resources.files("policy_engine_schemas").joinpath("policy.schema.json").read_bytes()
+    """Return a digest of what decides how a text is read: the grammar, the defaults and the declarations."""
+    import policy_engine_schemas
+
+    grammar = Path(policy_engine_schemas.__path__[0], "policy.schema.json").read_bytes()
     reader = VERSION, _READER_REVISION, digest_bytes(grammar), Plan(None, ()).to_dict()
     facts = [(fact.name, fact.type, fact.size) for fact in vocabulary.facts.values()]
     providers = [
         (
-            (each.name, each.install, each.needs, repr(each.requires), list(each.flags)),
-            (each.conflicts, dict(each.session)),
-            [(name, option.type, option.choices) for name, option in each.options.items()],
+            (provider.name, provider.install, provider.needs, repr(provider.requires), list(provider.flags)),
+            (provider.conflicts, dict(provider.session)),
+            [(name, option.type, option.choices) for name, option in provider.options.items()],
         )
-        for each in vocabulary.providers.values()
+        for provider in vocabulary.providers.values()
     ]
     return digest(
-        reader, facts, providers, [(each.name, each.exact) for each in vocabulary.transforms.values()]
+        reader,
+        facts,
+        providers,
+        [(transform.name, transform.exact) for transform in vocabulary.transforms.values()],
     )

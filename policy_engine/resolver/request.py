@@ -10,7 +10,7 @@ Expected = Mapping[str, Any] | Sequence[Any] | PathArgument
 
 
 class Request(NamedTuple):
-    """The arguments of `Engine.decide`, and three that only the command line and live sessions set."""
+    """The arguments of `Engine.decide`, and those that only the command line and live sessions set."""
 
     model: PathArgument | bytes
     name: str | None = None
@@ -23,4 +23,5 @@ class Request(NamedTuple):
     weights: Sequence[float] | None = None
     refresh: bool = False  # measure, whatever is cached
     from_command: bool = False  # no service asks, so inputs that trials cannot run are always an error
-    background: bool = False  # beside a service: only a race that nothing disturbs counts
+    background: bool = False  # beside a service: only timings that nothing disturbed count
+    live: bool = False  # for a live session, which shares its process with other models

@@ -25,19 +25,21 @@ def find_policies(paths: Sequence[str]) -> list[str]:
         inside = policies_under(path)
         if os.path.isdir(path) and not inside:
             raise PolicyError(f"there is no policy in {path}", "name the file itself")
+        found += inside
         if holds_cases(path):
             read_source(path)  # a misspelt name must not pass
-        found += inside or [path] * (not holds_cases(path) and not _is_other_kind(locate(path)))
+        elif not inside and not _is_other_kind(locate(path)):
+            found.append(path)
     return list(dict.fromkeys(map(locate, found)))
 
 
 def policies_under(folder: str) -> list[str]:
-    return [each for each in files_under(folder, YAML) if not holds_cases(each) and _looks_like_policy(each)]
+    return [path for path in files_under(folder, YAML) if not holds_cases(path) and _looks_like_policy(path)]
 
 
 def cases_under(folder: str) -> list[str]:
     """Return the files of cases. Other tools name their tests NAME.test.yaml too."""
-    policies = {os.path.splitext(each)[0] for each in policies_under(folder)}
+    policies = {os.path.splitext(path)[0] for path in policies_under(folder)}
 
     def is_ours(path: str) -> bool:
         text, stem = _text(path), path.rsplit(".", 2)[0]

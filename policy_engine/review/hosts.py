@@ -1,18 +1,19 @@
 """The hosts of a fleet, and how many of them each rule of a policy serves. Pure."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
-from cachetools import LRUCache
+from cachetools import LRUCache, cached
 
 from policy_engine.policy.matcher import matches
+from policy_engine.policy.planner import facts_used
 from policy_engine.policy.types import Policy
-from policy_engine.policy.usage import facts_used
 from policy_engine.types.declarations import Facts, Vocabulary
 
-KINDS_REMEMBERED = 20_000
+_KINDS_CACHED = 20_000
 _NAME = "model.name"
+_T = TypeVar("_T")
 
 
 class Host(NamedTuple):
@@ -42,14 +43,18 @@ class Reach(NamedTuple):
     untold: Mapping[str, int]
 
 
-def count_rules(policy: Policy, vocabulary: Vocabulary, hosts: Iterable[Host]) -> Reach:
-    used = sorted(facts_used(policy, vocabulary))
-    known: LRUCache[tuple[object, ...], list[str]] = LRUCache(KINDS_REMEMBERED)
+def cached_by_facts(used: Sequence[str]) -> Callable[[Callable[[Facts], _T]], Callable[[Facts], _T]]:
+    """A decorator that computes once for all devices which agree on the used facts, as most hosts do."""
+    return cached(LRUCache(_KINDS_CACHED), key=lambda facts: tuple(map(facts.get, used)))
 
+
+def count_rules(policy: Policy, vocabulary: Vocabulary, hosts: Iterable[Host]) -> Reach:
+    """Count the hosts that each rule serves."""
+    used = sorted(facts_used(policy, vocabulary))
+
+    @cached_by_facts(used)
     def matching(facts: Facts) -> list[str]:
-        if (kind := tuple(map(facts.get, used))) not in known:
-            known[kind] = [rule.id for rule in policy.rules if matches(rule.match, facts)]
-        return known[kind]
+        return [rule.id for rule in policy.rules if matches(rule.match, facts)]
 
     total = 0
     served: Counter[str | None] = Counter()

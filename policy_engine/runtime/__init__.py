@@ -1,1 +1,1 @@
-"""The one place that builds SessionOptions and sessions."""
+"""The one place that builds SessionOptions and sessions, and the context that they come from."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from policy_engine.errors import PolicyEngineError
 from policy_engine.model.onnx_files import MODEL_FILE, WEIGHTS_FILE
-from policy_engine.runtime.options import Launch, Unavailable
+from policy_engine.runtime.options import SessionSpec, Unavailable
 from policy_engine.runtime.session import open_session
 from policy_engine.types.declarations import Provider
 from policy_engine.types.plan import Candidate
@@ -36,16 +36,18 @@ def kind_of(candidate: Candidate, providers: Mapping[str, Provider]) -> str | No
     return None if candidate.then else provider.compiled
 
 
-def open_and_save(model: str | bytes, launch: Launch, providers: Mapping[str, Provider], folder: str) -> Any:
+def open_and_save(
+    model: str | bytes, spec: SessionSpec, providers: Mapping[str, Provider], folder: str
+) -> Any:
     """Open the original, and have ORT write its compiled form into the folder."""
-    kind, path = kind_of(launch.candidate, providers), os.path.join(folder, MODEL_FILE)
+    kind, path = kind_of(spec.candidate, providers), os.path.join(folder, MODEL_FILE)
     if kind == "graph":
-        launch = saving_graph(launch, folder).adding(
+        spec = saving_graph(spec, folder).adding(
             config={"session.save_external_prepacked_constant_initializers": "1"}
         )
     elif kind == "context":
         # Nodes left to the CPU keep their weights beside it, since one protobuf holds 2 GiB at most.
-        launch = launch.adding(
+        spec = spec.adding(
             config={
                 "ep.context_enable": "1",
                 "ep.context_file_path": path,
@@ -54,13 +56,13 @@ def open_and_save(model: str | bytes, launch: Launch, providers: Mapping[str, Pr
             }
         )
     else:
-        launch = _using_folder(launch, providers, folder)
-    return open_session(model, launch, providers)
+        spec = _using_folder(spec, providers, folder)
+    return open_session(model, spec, providers)
 
 
-def saving_graph(launch: Launch, folder: str) -> Launch:
-    """Return the launch that also writes its optimized graph into the folder."""
-    return launch.adding(
+def saving_graph(spec: SessionSpec, folder: str) -> SessionSpec:
+    """Return the spec that also writes its optimized graph into the folder."""
+    return spec.adding(
         session={"optimized_model_filepath": os.path.join(folder, MODEL_FILE)},
         config={
             "session.optimized_model_external_initializers_file_name": WEIGHTS_FILE,
@@ -69,16 +71,18 @@ def saving_graph(launch: Launch, folder: str) -> Launch:
     )
 
 
-def open_compiled(model: str | bytes, launch: Launch, providers: Mapping[str, Provider], folder: str) -> Any:
-    kind = kind_of(launch.candidate, providers)
-    if kind == "folder" and providers[launch.candidate.provider].cache_in_place:
-        return open_session(model, _using_folder(launch, providers, folder), providers)
+def open_compiled(
+    model: str | bytes, spec: SessionSpec, providers: Mapping[str, Provider], folder: str
+) -> Any:
+    kind = kind_of(spec.candidate, providers)
+    if kind == "folder" and providers[spec.candidate.provider].cache_in_place:
+        return open_session(model, _using_folder(spec, providers, folder), providers)
     if kind == "folder":
-        return _open_with_copy(model, launch, providers, folder)
+        return _open_with_copy(model, spec, providers, folder)
     if kind == "graph":
-        launch = launch.adding(session={"graph_optimization_level": "disable"})
+        spec = spec.adding(session={"graph_optimization_level": "disable"})
     session = open_session(
-        os.path.join(folder, MODEL_FILE), launch.for_derived_model()._replace(pin=None), providers
+        os.path.join(folder, MODEL_FILE), spec.for_derived_model()._replace(pin=None), providers
     )
     session.set_providers = _refuse_other_providers
     return session
@@ -98,18 +102,18 @@ def signature_of(session: Any) -> Signature:
         "get_modelmeta": {name: getattr(metadata, name) for name in _METADATA},
         **{
             method: [
-                {"name": each.name, "type": each.type, "shape": each.shape}
-                for each in getattr(session, method)()
+                {"name": tensor.name, "type": tensor.type, "shape": tensor.shape}
+                for tensor in getattr(session, method)()
             ]
             for method in _ARGUMENTS
         },
     }
 
 
-def corrections(original: Signature, compiled: Signature) -> Signature:
+def signature_changes(original: Signature, compiled: Signature) -> Signature:
     """Return what another model's session tells differently. Raises where it has other tensors."""
     for method in _ARGUMENTS:
-        names = [[(each["name"], each["type"]) for each in side[method]] for side in (original, compiled)]
+        names = [[(value["name"], value["type"]) for value in side[method]] for side in (original, compiled)]
         # Outputs come back by position; inputs go in by name.
         if names[0] != names[1] and (method == "get_outputs" or sorted(names[0]) != sorted(names[1])):
             raise Unavailable(
@@ -118,23 +122,24 @@ def corrections(original: Signature, compiled: Signature) -> Signature:
     return {method: told for method, told in original.items() if compiled[method] != told}
 
 
-def correct(session: Any, signature: Signature) -> None:
+def show_signature(session: Any, signature: Signature) -> None:
+    """Make a session tell these things about its model, in place of its own."""
     for method, told in signature.items():
         setattr(session, method, partial(_shown, told))
 
 
 def _shown(told: Any) -> Any:
-    return [_shown(each) for each in told] if isinstance(told, list) else SimpleNamespace(**deepcopy(told))
+    return [_shown(item) for item in told] if isinstance(told, list) else SimpleNamespace(**deepcopy(told))
 
 
-def _using_folder(launch: Launch, providers: Mapping[str, Provider], folder: str) -> Launch:
-    cache_options = providers[launch.candidate.provider].cache_options
+def _using_folder(spec: SessionSpec, providers: Mapping[str, Provider], folder: str) -> SessionSpec:
+    cache_options = providers[spec.candidate.provider].cache_options
     assert cache_options is not None
-    return launch.adding(options=cache_options(folder))
+    return spec.adding(options=cache_options(folder))
 
 
 def _open_with_copy(
-    model: str | bytes, launch: Launch, providers: Mapping[str, Provider], folder: str
+    model: str | bytes, spec: SessionSpec, providers: Mapping[str, Provider], folder: str
 ) -> Any:
     """Such a provider writes to its folder while it serves, and the cache's files never change."""
     import shutil
@@ -149,7 +154,7 @@ def _open_with_copy(
     try:
         shutil.copytree(folder, copy, copy_function=shutil.copyfile, dirs_exist_ok=True)
         os.chmod(copy, 0o700)
-        session = open_session(model, _using_folder(launch, providers, copy), providers)
+        session = open_session(model, _using_folder(spec, providers, copy), providers)
     except BaseException:
         remove()
         raise

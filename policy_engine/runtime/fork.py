@@ -5,16 +5,16 @@ import weakref
 from typing import Any
 
 from policy_engine.errors import PolicyEngineError
-from policy_engine.runtime.options import Launch, accelerated
+from policy_engine.runtime.options import SessionSpec, accelerated
 
 _sessions: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
-def refuse_after_fork(session: Any, launch: Launch) -> None:
+def refuse_after_fork(session: Any, spec: SessionSpec) -> None:
     """Make a session that has threads or a device raise in a forked child. It costs `run` nothing."""
-    settings = launch.candidate.session
+    settings = spec.candidate.session
     has_threads = settings.get("intra_op_num_threads") != 1 or settings.get("execution_mode") == "parallel"
-    if has_threads or accelerated(launch.candidate):
+    if has_threads or accelerated(spec.candidate):
         _sessions.add(session)
 
 
@@ -27,23 +27,22 @@ def never_free(session: Any) -> None:
     """Keep a session that has lost its threads, even past the exit."""
     import ctypes
 
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(session._sess))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(dict(vars(session))))
 
 
-class _Inherited:
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        raise PolicyEngineError(
-            "this session was made before a fork, and cannot be used after it",
-            "call engine.decide() before the fork, and decision.create_session() in each worker",
-        )
+def _refuse(*_: Any, **__: Any) -> None:
+    raise PolicyEngineError(
+        "this session was made before a fork, and cannot be used after it",
+        "call engine.decide() before the fork, and decision.create_session() in each worker",
+    )
 
 
 def _disarm() -> None:
     for session in list(_sessions):
         never_free(session)
-        session._sess = _Inherited()
+        for name in dir(type(session)):
+            if name.startswith(("run", "io_binding", "set_providers")):
+                setattr(session, name, _refuse)
     _sessions.clear()
 
 

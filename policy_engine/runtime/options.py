@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from policy_engine.errors import ModelError, PolicyEngineError
 from policy_engine.model.pin import Pin
 from policy_engine.policy.values import version_tuple
-from policy_engine.registry.installed import distributions
+from policy_engine.registry.installed import installed_version
 from policy_engine.runtime.ort import built_in_providers, import_ort
 from policy_engine.types.declarations import CPU, Provider, Scalar
 from policy_engine.types.plan import Candidate
@@ -42,7 +42,7 @@ class NoDevice(Unavailable):
     """A provider has no device here, so another try would end the same way."""
 
 
-class Launch(NamedTuple):
+class SessionSpec(NamedTuple):
     """Everything about a session except its model. It crosses to trial processes as it is."""
 
     candidate: Candidate  # with all its settings
@@ -50,54 +50,54 @@ class Launch(NamedTuple):
     custom_ops: tuple[str, ...] = ()
     pin: Pin | None = None
 
-    def adding(self, **sections: Mapping[str, Scalar]) -> "Launch":
+    def adding(self, **sections: Mapping[str, Scalar]) -> "SessionSpec":
         """With more `options`, `session` or `config` entries."""
         merged: dict[str, Any] = {
             name: {**getattr(self.candidate, name), **more} for name, more in sections.items()
         }
         return self._replace(candidate=self.candidate._replace(**merged))
 
-    def for_derived_model(self) -> "Launch":
-        """Return the launch of another model than the original, which has its own weights."""
+    def for_derived_model(self) -> "SessionSpec":
+        """Return the spec of another model than the original, which has its own weights."""
         config = {key: text for key, text in self.candidate.config.items() if key != DATA_FOLDER}
         return self._replace(candidate=self.candidate._replace(config=config))
 
 
-def session_options(launch: Launch, providers: Mapping[str, Provider]) -> Any:
+def session_options(spec: SessionSpec, providers: Mapping[str, Provider]) -> Any:
     ort = import_ort()
     options = ort.SessionOptions()
-    for name, value in launch.candidate.session.items():
+    for name, value in spec.candidate.session.items():
         if name in _ENUMS:
             enum, members = _ENUMS[name]
             value = getattr(getattr(ort, enum), members.get(str(value), str(value).upper()))
         setattr(options, name, value)
     # Before the providers, some of which read the config as they are added.
-    for key, text in launch.candidate.config.items():
+    for key, text in spec.candidate.config.items():
         options.add_session_config_entry(key, text)
-    if launch.pin and launch.pin.by_name:
-        for dimension, size in launch.pin.by_name.items():
+    if spec.pin and spec.pin.by_name:
+        for dimension, size in spec.pin.by_name.items():
             options.add_free_dimension_override_by_name(dimension, size)
-    for library in launch.custom_ops:
+    for library in spec.custom_ops:
         try:
             options.register_custom_ops_library(library)
         except Exception as error:
             raise ModelError(f"cannot load the operator library {library}: {error}") from error
-    for link in accelerated(launch.candidate):
-        _check_session(providers[link.provider], launch.candidate)
-        _attach(options, providers[link.provider], link, launch.device)
+    for link in accelerated(spec.candidate):
+        _check_session(providers[link.provider], spec.candidate)
+        _attach(options, providers[link.provider], link, spec.device)
     return options
 
 
-def providers_argument(launch: Launch, providers: Mapping[str, Provider]) -> list[Any]:
+def providers_argument(spec: SessionSpec, providers: Mapping[str, Provider]) -> list[Any]:
     entries: list[Any] = []
-    for link in accelerated(launch.candidate):
+    for link in accelerated(spec.candidate):
         provider = providers[link.provider]
         if uses_wheel(provider):
             raise PolicyEngineError(
                 f"{provider.name} is an ORT plugin, and `providers=` would silently run on the CPU instead",
                 "pass decision.session_options() and no providers, or call decision.create_session()",
             )
-        spelt = spell_options(provider, link.options, False, launch.device)
+        spelt = spell_options(provider, link.options, False, spec.device)
         if spelt and provider.config_prefix:
             raise PolicyEngineError(
                 f"{provider.name} would silently ignore options that come through `providers=`",
@@ -113,19 +113,19 @@ def accelerated(candidate: Candidate) -> list[Candidate]:
     return [link for link in candidate.chain if link.provider != CPU]
 
 
-def free_device_memory(launch: Launch, providers: Mapping[str, Provider]) -> int | None:
-    """Return the free bytes of the launch's GPU, or None where its providers cannot tell."""
-    for link in accelerated(launch.candidate):
+def free_device_memory(spec: SessionSpec, providers: Mapping[str, Provider]) -> int | None:
+    """Return the free bytes of the spec's GPU, or None where its providers cannot tell."""
+    for link in accelerated(spec.candidate):
         provider = providers[link.provider]
         if provider.free_memory:
             with contextlib.suppress(Exception):  # a figure is not worth a candidate
-                return provider.free_memory(int(link.options.get(provider.device_option, launch.device)))
+                return provider.free_memory(int(link.options.get(provider.device_option, spec.device)))
     return None
 
 
 def uses_wheel(provider: Provider) -> bool:
     """A provider that is built into this ORT wins over a wheel that happens to be installed beside it."""
-    installed = provider.wheel is not None and provider.wheel.distribution in distributions()
+    installed = provider.wheel is not None and bool(installed_version(provider.wheel.distribution))
     return installed and provider.ort_name not in built_in_providers()
 
 
@@ -207,7 +207,7 @@ def _plugin_devices(provider: Provider, options: Mapping[str, Scalar], device: i
     ort = import_ort()
 
     def offered() -> list[Any]:
-        return [each for each in ort.get_ep_devices() if each.ep_name == provider.ort_name]
+        return [found for found in ort.get_ep_devices() if found.ep_name == provider.ort_name]
 
     with _registration:
         # The application may have registered the library itself.

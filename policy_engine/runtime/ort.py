@@ -7,6 +7,7 @@ from policy_engine.errors import ModelError, PolicyEngineError
 
 MINIMUM = (1, 24, 1)
 INSTALL = "pip install onnxruntime (or onnxruntime-gpu for NVIDIA); the extras cpu and gpu do the same"
+IN_WORKER = "_ORT_POLICY_TRIAL"  # the variable that marks the engine's own child processes
 UNPATCHED_INIT = "_ort_policy_init"  # where a patch keeps the `__init__` that it replaces
 _REPAIR = (
     "install what it lacks (a GPU build needs its CUDA libraries), or uninstall it before you install "
@@ -52,7 +53,7 @@ def built_in_providers() -> list[str]:
     """
     ort = import_ort()
     available: list[str] = ort.get_available_providers()
-    bundled = ["CUDAExecutionProvider"] * (", cuda-plugin-ep=" in ort.get_build_info())
+    bundled = ["CUDAExecutionProvider"] if ", cuda-plugin-ep=" in ort.get_build_info() else []
     return [*bundled, *available[: available.index("CPUExecutionProvider") + 1]]
 
 

@@ -8,10 +8,11 @@ from functools import cache, partial
 from typing import Any
 
 from policy_engine.model.pin import rewrite_inputs
+from policy_engine.model.workload import is_empty
 from policy_engine.runtime.options import (
     CPU_ORT_NAME,
     DATA_FOLDER,
-    Launch,
+    SessionSpec,
     Unavailable,
     accelerated,
     session_options,
@@ -23,19 +24,19 @@ _RUN_METHODS = ("run", "run_with_ort_values", "run_with_iobinding", "run_with_or
 _starting = threading.Lock()
 
 
-def open_session(model: str | bytes, launch: Launch, providers: Mapping[str, Provider]) -> Any:
-    if launch.pin and not launch.pin.by_name:
-        model, launch = rewrite_inputs(model, launch.pin), with_data_of(model, launch)
-    wanted = [providers[link.provider] for link in accelerated(launch.candidate)]
+def open_session(model: str | bytes, spec: SessionSpec, providers: Mapping[str, Provider]) -> Any:
+    if spec.pin and not spec.pin.by_name:
+        model, spec = rewrite_inputs(model, spec.pin), with_data_of(model, spec)
+    wanted = [providers[link.provider] for link in accelerated(spec.candidate)]
     one_thread = any(provider.one_thread for provider in wanted)
     one_at_a_time = one_thread or any(provider.one_run_at_a_time for provider in wanted)
     call = _on_one_thread if one_thread else partial(_locked, threading.RLock())
-    has_pool = launch.candidate.session.get("intra_op_num_threads") != 1
+    has_pool = spec.candidate.session.get("intra_op_num_threads") != 1
     session = call(
         new_session,
         session_class() if has_pool and not one_at_a_time else _with_own_worker(session_class()),
         model,
-        session_options(launch, providers),
+        session_options(spec, providers),
         # A list here would discard the providers on the options.
         providers=None if wanted else [CPU_ORT_NAME],
         enable_fallback=False,
@@ -50,11 +51,30 @@ def open_session(model: str | bytes, launch: Launch, providers: Mapping[str, Pro
     return session
 
 
-def with_data_of(model: str | bytes, launch: Launch) -> Launch:
-    """Return the launch for an edited copy of the model, as bytes, whose external data stays where it is."""
-    if isinstance(model, bytes) or DATA_FOLDER in launch.candidate.config:
-        return launch
-    return launch.adding(config={DATA_FOLDER: os.path.dirname(model)})
+def with_data_of(model: str | bytes, spec: SessionSpec) -> SessionSpec:
+    """Return the spec for an edited copy of the model, as bytes, whose external data stays where it is."""
+    if isinstance(model, bytes) or DATA_FOLDER in spec.candidate.config:
+        return spec
+    return spec.adding(config={DATA_FOLDER: os.path.dirname(model)})
+
+
+def give_empty_feeds_to(open_other: Callable[[], Any], session: Any) -> None:
+    """Where a session's `run` fails on an empty feed, have another session answer, which opens only then."""
+    vars(session).update(_open_other=cache(open_other), _run_in_turn=vars(session).pop("run", None))
+    session.__class__ = _with_retry(session.__class__)
+
+
+@cache
+def _with_retry(plain: Any) -> Any:
+    def run(self: Any, output_names: Any, input_feed: Any, run_options: Any = None) -> Any:
+        try:
+            return (self._run_in_turn or partial(plain.run, self))(output_names, input_feed, run_options)
+        except Exception:
+            if not is_empty(input_feed):
+                raise
+        return self._open_other().run(output_names, input_feed, run_options)
+
+    return type("InferenceSession", (plain,), {"run": run})
 
 
 @cache
@@ -73,7 +93,9 @@ def _with_own_worker(plain: type) -> Any:
                 outputs, error = [], str(raised)
             callback(outputs, user_data, error)
 
-        self._validate_input(list(input_feed))
+        required = [tensor.name for tensor in self.get_inputs() if not tensor.type.startswith("optional")]
+        if missing := [name for name in required if name not in input_feed]:
+            raise ValueError(f"Required inputs ({missing}) are missing from input feed ({list(input_feed)}).")
         # By process, since a forked child has none of its parent's threads.
         vars(self).setdefault(f"_worker_{os.getpid()}", ThreadPoolExecutor(1)).submit(work)
 

@@ -14,18 +14,22 @@ _STEP_BELOW_HALF = 2.0**-25  # between two float32 values
 _ROUNDING_NEAR_ONE = 5e-7
 
 
-class Reference(NamedTuple):
-    """The right answers to one feed."""
+class RightAnswer(NamedTuple):
+    """The outputs that one feed should give."""
 
     outputs: Outputs
     # Outputs that differ from run to run, each with the sizes that held still (None for one that moved).
     random: Mapping[str, tuple[int | None, ...]]
-    also: Outputs | None = None  # a second right answer, for a model that amplifies rounding
 
-    def expecting(self, expected: Outputs) -> "Reference":
-        """Return the reference with the caller's own outputs in it, which are never taken as random."""
+    def expecting(self, expected: Outputs) -> "RightAnswer":
+        """Return it with the caller's own outputs in it, which are never taken as random."""
         random = {name: sizes for name, sizes in self.random.items() if name not in expected}
-        return Reference({**self.outputs, **expected}, random, self.also and {**self.also, **expected})
+        return RightAnswer({**self.outputs, **expected}, random)
+
+    def in_form_only(self) -> "RightAnswer":
+        """Return it as one that any finite outputs of the same shapes and types match."""
+        shapes = {name: getattr(value, "shape", ()) for name, value in self.outputs.items()}
+        return self._replace(random=shapes | dict(self.random))
 
 
 class Agreement(NamedTuple):
@@ -38,8 +42,8 @@ class Agreement(NamedTuple):
     labels: float | None = None  # the least share of an output's labels that match
 
 
-def build_reference(runs: Sequence[Outputs]) -> Reference:
-    """Return the reference that a session's repeated runs on one feed give."""
+def right_answer(runs: Sequence[Outputs]) -> RightAnswer:
+    """Return what a session's repeated runs on one feed show to be right."""
     first = runs[0]
     random = {}
     for name in first:
@@ -48,56 +52,53 @@ def build_reference(runs: Sequence[Outputs]) -> Reference:
             random[name] = tuple(
                 axis[0] if len(set(axis)) == 1 else None for axis in zip(*shapes, strict=False)
             )
-    return Reference(first, random)
+    return RightAnswer(first, random)
 
 
 def differs(one: Any, other: Any) -> bool:
-    """Beyond the rounding noise of parallel sums."""
+    """Return whether two outputs differ by more than the rounding of parallel sums."""
     return _compare_value(one, other, Accuracy()).fault is not None
 
 
-def compare(references: Sequence[Reference], answers: Sequence[Outputs], bound: Accuracy) -> Agreement:
+def compare(rights: Sequence[RightAnswer], answers: Sequence[Outputs], bound: Accuracy) -> Agreement:
     """Hold the answers to every feed to the bound. The fault is the first one found."""
-    results = []
-    for index, (reference, outputs) in enumerate(
-        zip(references, answers, strict=True) if bound.check else ()
-    ):
-        feed = f" on feed {index + 1}" if len(references) > 1 else ""
-        result = _compare_outputs(reference, outputs, bound, feed)
-        if result.fault and reference.also:
-            other = _compare_outputs(reference._replace(outputs=reference.also), outputs, bound, feed)
-            result = result if other.fault else other
-        results.append(result)
-    judged = [pair for pair in zip(references, answers, strict=True) if pair[0].outputs and bound.check]
-    if judged and (unknown := [name for name in bound.outputs if name not in judged[0][0].outputs]):
+    if not bound.check:
+        return _worst([])
+    pairs = list(zip(rights, answers, strict=True))
+    results = [
+        _compare_outputs(right, outputs, bound, f" on feed {number}" if len(pairs) > 1 else "")
+        for number, (right, outputs) in enumerate(pairs, 1)
+    ]
+    judged = [(right.outputs, outputs) for right, outputs in pairs if right.outputs]
+    if judged and (unknown := [name for name in bound.outputs if name not in judged[0][0]]):
         return Agreement(f"the bound is for the output {unknown[0]!r}, which the model does not have", 0.0)
     if judged and bound.min_agreement is not None and not _worst(results).fault:
-        for name in bound.outputs or judged[0][0].outputs:
-            if not any(name in reference.random for reference in references):
-                pairs = [(each.outputs[name], got[name]) for each, got in judged]
-                results.append(_compare_labels(name, pairs, bound.min_agreement))
+        for name in bound.outputs or judged[0][0]:
+            if not any(name in right.random for right in rights):
+                values = [(wanted[name], got[name]) for wanted, got in judged]
+                results.append(_compare_labels(name, values, bound.min_agreement))
     return _worst(results)
 
 
-def excess_by_output(references: Sequence[Reference], answers: Sequence[Outputs]) -> dict[str, float]:
+def excess_by_output(rights: Sequence[RightAnswer], answers: Sequence[Outputs]) -> dict[str, float]:
     """Return each output's worst error, as a multiple of what the default bound allows."""
-    return {
-        name: compare(
-            [each._replace(outputs={name: each.outputs[name]}) for each in references], answers, Accuracy()
-        ).excess
-        for name in references[0].outputs
-    }
+
+    def excess(name: str) -> float:
+        alone = [right._replace(outputs={name: right.outputs[name]}) for right in rights]
+        return compare(alone, answers, Accuracy()).excess
+
+    return {name: excess(name) for name in rights[0].outputs}
 
 
 def non_finite_outputs(answers: Sequence[Outputs]) -> list[str]:
     return sorted({name for outputs in answers for name, value in outputs.items() if not _all_finite(value)})
 
 
-def _compare_outputs(reference: Reference, outputs: Outputs, bound: Accuracy, feed: str) -> Agreement:
+def _compare_outputs(right: RightAnswer, outputs: Outputs, bound: Accuracy, feed: str) -> Agreement:
     results = []
-    for name, wanted in reference.outputs.items():
-        if name in reference.random or (bound.outputs and name not in bound.outputs):
-            sizes = reference.random.get(name, getattr(wanted, "shape", ()))
+    for name, wanted in right.outputs.items():
+        if name in right.random or (bound.outputs and name not in bound.outputs):
+            sizes = right.random.get(name, getattr(wanted, "shape", ()))
             result = _exactly(_compare_form(wanted, outputs[name], sizes))
         else:
             result = _compare_value(wanted, outputs[name], bound)
@@ -131,16 +132,16 @@ def _exactly(fault: str | None) -> Agreement:
 
 def _worst(results: Sequence[Agreement]) -> Agreement:
     return Agreement(
-        next((each.fault for each in results if each.fault), None),
-        max((each.max_error for each in results), default=0.0),
-        max((each.excess for each in results), default=0.0),
-        min((each.cosine for each in results if each.cosine is not None), default=None),
-        min((each.labels for each in results if each.labels is not None), default=None),
+        next((result.fault for result in results if result.fault), None),
+        max((result.max_error for result in results), default=0.0),
+        max((result.excess for result in results), default=0.0),
+        min((result.cosine for result in results if result.cosine is not None), default=None),
+        min((result.labels for result in results if result.labels is not None), default=None),
     )
 
 
 def _leaves(value: Any) -> Iterator[Any]:
-    """The arrays in a tensor, a sequence or a map."""
+    """Yield the arrays in a tensor, a sequence or a map."""
     if isinstance(value, Mapping):
         keys = sorted(value)
         yield from (np.asarray(keys), np.asarray([value[key] for key in keys]))
@@ -195,8 +196,9 @@ def _cosine(wanted: Any, got: Any) -> float | None:
     """Return None where the reference is all zeros, and so has no direction."""
     if not wanted.any():
         return None
-    lengths = float(np.linalg.norm(wanted) * np.linalg.norm(got))
-    return min(1.0, float(np.vdot(wanted, got)) / lengths) if lengths else 0.0
+    # Not with BLAS, whose threads would go on spinning while the next session is timed.
+    lengths = math.sqrt(np.square(wanted).sum()) * math.sqrt(np.square(got).sum())
+    return min(1.0, float((wanted * got).sum()) / lengths) if lengths else 0.0
 
 
 def _is_rounding(wanted: Any, cosine: float | None, bound: Accuracy) -> bool:

@@ -1,278 +1,329 @@
-"""Runs one trial after another against the leader, with at most two sessions loaded."""
+"""Checks configs, and times each against the best so far, with two sessions loaded at most."""
 
 import contextlib
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from statistics import median
 from typing import NamedTuple
 
-from policy_engine.model.inspection import count_segments
+from policy_engine.model.timed_feeds import Timed
+from policy_engine.model.variations import enlarged
 from policy_engine.model.workload import Feed
 from policy_engine.policy import limits
-from policy_engine.runtime.compiled import corrections
-from policy_engine.runtime.options import CPU_ORT_NAME, Unavailable
-from policy_engine.runtime.settings import BASELINE, describe, without
-from policy_engine.tuning import stats
-from policy_engine.tuning.faults import is_out_of_memory, may_pass
-from policy_engine.tuning.near_misses import NearMiss, looser_bound
-from policy_engine.tuning.pool import Children, Loaded
-from policy_engine.tuning.reference import Truth
-from policy_engine.tuning.stats import TIE, Block, Placement
-from policy_engine.tuning.task import Form, Task
-from policy_engine.tuning.timer import Race, Runner, Track, block_seconds, cores_of
-from policy_engine.tuning.worker import Child, TrialFault
-from policy_engine.types.declarations import CPU, Settings
-from policy_engine.types.plan import Accuracy, Candidate
+from policy_engine.runtime.compiled import signature_changes
+from policy_engine.runtime.options import CPU_ORT_NAME, NoDevice, Unavailable
+from policy_engine.runtime.settings import describe, without
+from policy_engine.tuning import stats, worker_calls
+from policy_engine.tuning.builder import ModelBuilder, NoModel
+from policy_engine.tuning.checker import Checker
+from policy_engine.tuning.near_misses import NearMiss
+from policy_engine.tuning.pool import MEMORY_MARGIN, RemoteSession, WorkerPool
+from policy_engine.tuning.search import LARGE_INPUT_LOSS, Outcome
+from policy_engine.tuning.stats import TIE, Block, Rounds
+from policy_engine.tuning.timer import SHORTEST_WIN, Runner, Timer
+from policy_engine.tuning.worker import WorkerError
+from policy_engine.types.config import Config
 from policy_engine.types.trial import Status, Trial
 
-
-class Entry(NamedTuple):
-    """One variant of a candidate."""
-
-    candidate: Candidate
-    settings: Settings
-    form: Form
+_LARGE_RUN = 0.05  # seconds; by then a run is bound by arithmetic, and not by waking threads
 
 
-class _Leader(NamedTuple):
-    entry: Entry
+class _Best(NamedTuple):
+    config: Config | None  # None for a baseline that is no candidate, or does not pass
     trial: Trial
-    runner: Runner | None  # None where memory allows one session at a time
+    session: RemoteSession  # closed where memory allows one at a time
     blocks: list[Block]
-    competes: bool
 
 
-class Arena:
-    """Where entries are checked against the references, and raced against the best one so far."""
+class WorkerBenchmark:
+    """The benchmark that opens each config in a worker of its own."""
 
-    def __init__(self, task: Task, children: Children, truth: Truth) -> None:
-        self.task = task
-        self.busy = False  # other processes disturbed a race
-        self.lost: list[tuple[Entry, TrialFault]] = []  # leaders that failed after they had passed
-        self.erred: set[str] = set()  # candidates with an error that another try may not have
+    def __init__(self, pool: WorkerPool, builder: ModelBuilder, checker: Checker, background: bool) -> None:
         self.near_misses: list[NearMiss] = []
-        self._children = children
-        self._truth = truth
-        self._leader: _Leader
-        self._baseline: _Leader
-        facts = task.environment.facts
-        cores = cores_of(facts)
-        block = block_seconds(task.plan.measure.objective, facts)
-        self._track = Track(task.plan.measure, task.plan.require, block, cores, task.timed, task.background)
+        self.was_disturbed = False
+        self._pool = pool
+        self._builder = builder
+        self._checker = checker
+        self._context = context = pool.context
+        self._timer = Timer(context.plan.measure, context.plan.require, context.facts, pool.timed, background)
+        self._baseline: _Best
+        self._best: _Best
 
-    def run_baseline(self, loaded: Loaded | None, competing_as: Candidate | None) -> Trial:
-        """Time the baseline, which becomes the first leader. Raises TrialFault."""
-        task, children, deadline = self.task, self._children, self.task.trial_deadline()
-        entry = Entry(competing_as or BASELINE, task.environment.untuned(BASELINE), task.original)
-        loaded = loaded or children.load(task.baseline, deadline)
-        race = self._track.solo(loaded.runner, deadline, thorough=children.one_at_a_time)
-        self.busy |= race.disturbed
-        trial = self._check(self._place(self._blank(entry), entry, loaded.opened.placement), entry, loaded)
-        memory = loaded.runner.child.call(deadline, "peak_memory")
-        trial = self._with_figures(replace(trial, cost=1.0, speedup=1.0, memory_bytes=memory), race.ours)
-        competes = competing_as is not None and trial.status == Status.PASSED
-        self._leader = self._baseline = _Leader(entry, trial, self._keep(loaded.runner), race.ours, competes)
-        return trial
-
-    def attempt(self, entry: Entry, to_beat: float | None = None, needs_calm: bool = False) -> Trial:
-        """Try an entry. `to_beat` is the cost that a variant needs; `needs_calm` voids a disturbed race."""
-        while True:  # again only with one leader's process fewer, and the last leader has none
-            child = self._children.take()
-            try:
-                return self._attempt(child, entry, to_beat, needs_calm)
-            except TrialFault as fault:
-                child.close()
-                if self._leader.runner and is_out_of_memory(fault.reason):
-                    self._children.one_at_a_time = True
-                    self._leader = self._leader._replace(runner=self._keep(self._leader.runner))
-                elif fault.child is child:
-                    self._note_error(entry, fault)
-                    return self._blank(entry, fault.status, self.task.explain(fault))
-                else:
-                    self._replace_lost_leader(fault)
-            finally:
-                if self._leader.runner is None or self._leader.runner.child is not child:
-                    child.close()
-
-    def _attempt(self, child: Child, entry: Entry, to_beat: float | None, needs_calm: bool) -> Trial:
-        deadline = self.task.trial_deadline()
-        launch = self.task.environment.launch(entry.candidate, entry.settings)
-        opened = self._children.open(child, launch, deadline, entry.form)
-        try:
-            if not entry.form.is_original:
-                corrections(self._truth.signature, opened.signature)
-        except Unavailable as error:
-            return self._blank(entry, Status.UNAVAILABLE, error.message)
-        trial = self._place(self._blank(entry), entry, opened.placement)
-        if trial.status != Status.PASSED:
-            return trial
-        loaded = self._children.warm_up(child, opened, deadline)
-        checked = self._check(trial, entry, loaded)
-        bound = None if checked.status == Status.PASSED else self._bound_that_admits(entry, loaded)
-        if checked.status != Status.PASSED and not bound:
-            return checked
-        trial = replace(checked, device_memory_bytes=self._children.size_up_device(child, deadline))
-        if not bound:
-            return self._contest(trial, entry, loaded.runner, to_beat, needs_calm, deadline)
-        trial = self._contest(trial, entry, loaded.runner, to_beat, needs_calm, deadline)
-        if trial.cost and not limits.limit_fault(trial, self.task.plan.require):
-            variant = describe(without(entry.settings, self.task.environment.untuned(entry.candidate)))
-            self.near_misses.append(NearMiss(trial, variant, bound, entry.candidate.accuracy is not None))
-        return checked
-
-    def _contest(
-        self,
-        trial: Trial,
-        entry: Entry,
-        runner: Runner,
-        to_beat: float | None,
-        needs_calm: bool,
-        deadline: float,
-    ) -> Trial:
-        """Return the trial with its figures. One that passes and beats the leader becomes the leader."""
-        leader, objective = self._leader, self.task.plan.measure.objective
-        assert leader.trial.cost and leader.trial.speedup and leader.trial.memory_bytes
-        ours, theirs, disturbed, is_clear = self._race(runner, to_beat, deadline)
-        self.busy |= disturbed
-        # A service starves two forms of one candidate alike, but not two providers or thread counts.
-        is_fair = is_clear and entry.candidate == leader.entry.candidate
-        if disturbed and (needs_calm or (self.task.background and not is_fair)):
-            return self._blank(entry, Status.SKIPPED, "the machine was busy")
-        memory = runner.child.call(deadline, "peak_memory") + (trial.device_memory_bytes or 0)
-        # A variant must show a gain over what it varies. In a disturbed race, the best guess has to serve.
-        par = to_beat / (1 - TIE) / leader.trial.cost if to_beat and not disturbed else None
-        if objective == "memory":
-            relative = memory / leader.trial.memory_bytes
-        else:
-            relative = stats.ratio(ours, theirs, objective, paired=leader.runner is not None, par=par)
-        slowdown = stats.ratio(ours, theirs, "latency", paired=leader.runner is not None)
-        cost = leader.trial.cost * relative
-        trial = self._with_figures(
-            replace(trial, cost=cost, speedup=leader.trial.speedup / slowdown, memory_bytes=memory), ours
+    def measure_baseline(self, session: RemoteSession) -> Trial:
+        """Time the baseline, which is the first best. Raises WorkerError."""
+        context, session = self._context, self._reopened(session)
+        config = context.config(context.baseline.name, context.untuned(context.baseline))
+        rounds = self._timer.time_alone(_runner(session, self._timer), thorough=self._pool.one_at_a_time)
+        self.was_disturbed |= rounds.is_disturbed
+        trial = replace(
+            self._checked(self._placed(self._blank(config), session), config, session),
+            cost=1.0,
+            speedup=1.0,
+            memory_bytes=session.call(worker_calls.peak_memory),
         )
-        stands = trial.status == Status.PASSED and (to_beat is None or cost < to_beat)
-        if stands and (not leader.competes or relative < 1):
-            if leader.runner:
-                leader.runner.child.close()
-            self._children.one_at_a_time |= bool(trial.device_memory_bytes and self._children.device_is_full)
-            self._leader = _Leader(entry, trial, self._keep(runner), ours, competes=True)
+        trial = self._with_figures(trial, rounds.ours)
+        self._checker.learn_variations(session)
+        competes = context.baseline in context.plan.candidates and trial.status == Status.PASSED
+        session = session if self._pool.one_at_a_time else self._reopened(session)
+        self._best = self._baseline = _Best(config if competes else None, trial, session, rounds.ours)
         return trial
 
-    def _bound_that_admits(self, entry: Entry, loaded: Loaded) -> Accuracy | None:
-        """Return a bound that wrong answers would meet, where lower precision may be all that is wrong."""
-        candidate, references = entry.candidate, self._truth.references
-        is_rewritten = set(entry.form.transforms) - {candidate.transform}
-        if is_rewritten or (candidate.provider == CPU and not candidate.is_lossy):
+    def rewrite(self, config: Config, names: Sequence[str] | None = None) -> list[str]:
+        return self._builder.rewrite(config, names)
+
+    def measure(self, config: Config, to_beat: float | None = None) -> Outcome:
+        lost: list[tuple[Config, Outcome]] = []
+        while True:  # again only with one session fewer
+            try:
+                return Outcome(self._measure(config, to_beat), lost=tuple(lost))
+            except NoModel as error:
+                return Outcome(
+                    Trial.untried(self._context.candidate_of(config), error.status, error.reason),
+                    error.may_come,
+                )
+            except WorkerError as error:
+                if error.is_out_of_memory and not self._pool.one_at_a_time:
+                    self._pool.one_at_a_time = True
+                elif error.worker is self._best.session.worker:
+                    lost += self._lose_best(error)
+                else:
+                    return self._failure(config, error)._replace(lost=tuple(lost))
+            finally:
+                self._pool.close_sessions(keeping=self._best.session)
+
+    def confirm(self, config: Config) -> Outcome:
+        return self._compare_afresh(config, self._timer, [self._pool.feeds], 1 - TIE, SHORTEST_WIN)
+
+    def compare_on_large_input(self, config: Config) -> Outcome | None:
+        pool, times = self._pool, [timed["latency_ms"] / 1e3 for timed in self._baseline.trial.by_shape]
+        slowest, index = max(zip(times, pool.timed.indices, strict=True))
+        if self._context.pin:
             return None
-        agreement = self.task.judge(candidate, entry.form, references, loaded.answers)
-        bound = looser_bound(self.task.bound(candidate, entry.form), agreement)
-        admitted = candidate._replace(accuracy=bound)
-        return None if self.task.judge(admitted, entry.form, references, loaded.answers).fault else bound
+        feeds = enlarged(self._context.model.info, pool.feeds[index], _LARGE_RUN / slowest)
+        timer = self._timer._replace(timed=Timed((0,), (1.0,)))
+        try:
+            return self._compare_afresh(config, timer, ([feed] for feed in feeds), LARGE_INPUT_LOSS)
+        except _NoInput:
+            return None
 
-    def _note_error(self, entry: Entry, fault: TrialFault) -> None:
-        if may_pass(
-            fault, (self.task.environment.providers[link.provider] for link in entry.candidate.chain)
-        ):
-            self.erred.add(entry.candidate.name)
+    def _measure(self, config: Config, to_beat: float | None) -> Trial:
+        context, checker = self._context, self._checker
+        model = self._builder.model_of(config)
+        session = self._pool.open(model, context.spec(config))
+        try:
+            if model is not context.model:
+                signature_changes(checker.reference.signature, session.opened.signature)
+        except Unavailable as error:
+            return self._blank(config, Status.UNAVAILABLE, error.message)
+        placed = self._placed(self._blank(config), session)
+        if placed.status != Status.PASSED:
+            return placed
+        checked = self._checked(placed, config, session.warm_up(self._pool.feeds))
+        if checked.status != Status.PASSED:
+            self._time_near_miss(checked, config, session)
+            return checked
+        trial, blocks = self._timed(checked, session, to_beat)
+        if trial.cost is None or (to_beat is not None and trial.cost >= to_beat):
+            return trial
+        if fault := checker.check_variations(config, session):
+            return replace(checked, status=fault[0], reason=fault[1])
+        best = self._best
+        if trial.status == Status.PASSED and (not best.config or trial.cost < (best.trial.cost or 0)):
+            self._best = _Best(config, trial, session, blocks)
+            device = session.call(worker_calls.device_memory)
+            self._pool.one_at_a_time |= bool(device and device.free < MEMORY_MARGIN * device.used)
+        return trial
 
-    def _race(self, challenger: Runner, to_beat: float | None, deadline: float) -> Race:
-        if self._leader.runner is None:
-            return self._track.solo(challenger, deadline, thorough=True)._replace(theirs=self._leader.blocks)
-        # A challenger that uses up its time must not make the leader look hung.
-        grace = min(self.task.deadline, deadline + self.task.plan.measure.timeout)
-        return self._track.duel(challenger, self._leader.runner, self._borders(to_beat), deadline, grace)
+    def _timed(
+        self, trial: Trial, session: RemoteSession, to_beat: float | None
+    ) -> tuple[Trial, list[Block]]:
+        """Return the trial with its figures, from a comparison with the best."""
+        best, objective = self._best, self._context.plan.measure.objective
+        assert best.trial.cost and best.trial.speedup and best.trial.memory_bytes
+        device, took_turns = session.call(worker_calls.device_memory), not best.session.worker.is_closed
+        runner = _runner(session, self._timer)
+        if took_turns:
+            # A config that uses up its time must not make the best look hung.
+            best.session.deadline = self._pool.trial_deadline()._replace(time=self._grace(session))
+            rounds = self._timer.compare(runner, _runner(best.session, self._timer), self._borders(to_beat))
+        else:
+            rounds = self._timer.time_alone(runner, thorough=True)._replace(theirs=best.blocks)
+        self.was_disturbed |= rounds.is_disturbed
+        if rounds.is_disturbed and self._timer.background:
+            return replace(trial, status=Status.SKIPPED, reason="the machine was busy"), []
+        memory = session.call(worker_calls.peak_memory) + (device.used if device else 0)
+        if objective == "memory":
+            relative = memory / best.trial.memory_bytes
+        else:
+            relative = stats.relative_cost(rounds, objective, took_turns)
+        trial = replace(
+            trial,
+            cost=best.trial.cost * relative,
+            speedup=best.trial.speedup / stats.relative_cost(rounds, "latency", took_turns),
+            memory_bytes=memory,
+            device_memory_bytes=device and device.used,
+        )
+        return self._with_figures(trial, rounds.ours), rounds.ours
+
+    def _time_near_miss(self, trial: Trial, config: Config, session: RemoteSession) -> None:
+        """Time a config whose answers are only imprecise, so that a note can say what it would gain."""
+        if bound := self._checker.bound_that_admits(config, session):
+            timed, _ = self._timed(replace(trial, status=Status.PASSED), session, None)
+            if timed.status == Status.PASSED:
+                candidate = self._context.candidate_of(config)
+                variant = describe(without(config.settings, self._context.untuned(candidate)))
+                self.near_misses.append(NearMiss(timed, variant, bound, candidate.accuracy is not None))
+
+    def _compare_afresh(
+        self,
+        config: Config,
+        timer: Timer,
+        choices: Iterable[Sequence[Feed]],
+        border: float,
+        shortest_win: float = 0,
+    ) -> Outcome:
+        """Compare a config with the baseline in two new workers, on the first feeds that it takes."""
+        pool, session = self._pool, None
+        pool.close_sessions()
+        self._builder.close_worker()
+        try:
+            baseline, feeds = self._baseline_on(choices)
+            alone = timer.time_alone(_runner(baseline, timer), thorough=True) if pool.one_at_a_time else None
+            session = pool.open(self._builder.model_of(config), self._context.spec(config))
+            runner = _runner(session.warm_up(feeds), timer)
+            if alone:
+                ours = timer.time_alone(runner, thorough=True)
+                rounds = Rounds(ours.ours, alone.ours, ours.is_disturbed or alone.is_disturbed)
+            else:
+                baseline.deadline = baseline.deadline._replace(time=self._grace(session))
+                rounds = timer.compare(runner, _runner(baseline, timer), [border], shortest_win)
+        except WorkerError as error:
+            is_its_fault = session and error.worker is session.worker and error.status != Status.TIMED_OUT
+            if is_its_fault and not error.is_out_of_memory:
+                return self._failure(config, error)
+            return Outcome(self._blank(config, Status.SKIPPED, error.reason), may_pass=True)
+        finally:
+            pool.close_sessions()
+        self.was_disturbed |= rounds.is_disturbed
+        cost = stats.relative_cost(rounds, timer.measure.objective, took_turns=not alone)
+        slowdown = stats.relative_cost(rounds, "latency", took_turns=not alone)
+        return Outcome(
+            replace(self._blank(config), cost=cost, speedup=1 / slowdown), is_disturbed=rounds.is_disturbed
+        )
+
+    def _baseline_on(self, choices: Iterable[Sequence[Feed]]) -> tuple[RemoteSession, Sequence[Feed]]:
+        for feeds in choices:
+            try:
+                return self._pool.open_baseline().warm_up(feeds), feeds
+            except WorkerError as error:
+                if feeds is self._pool.feeds or error.status == Status.TIMED_OUT:
+                    raise
+        raise _NoInput
+
+    def _reopened(self, baseline: RemoteSession) -> RemoteSession:
+        if baseline.worker.is_closed:
+            return self._pool.open_baseline().warm_up(self._pool.feeds)
+        baseline.deadline = self._pool.trial_deadline()
+        return baseline
+
+    def _grace(self, session: RemoteSession) -> float:
+        return min(self._pool.deadline, session.deadline.time + self._context.plan.measure.timeout)
 
     def _borders(self, to_beat: float | None) -> list[float]:
-        leader, plan = self._leader.trial, self.task.plan
-        assert leader.cost and leader.speedup
+        best, plan = self._best.trial, self._context.plan
+        assert best.cost and best.speedup
         tolerated = 1 + plan.measure.tolerance
-        borders = [1 / tolerated, tolerated] if to_beat is None else [to_beat / leader.cost]
+        borders = [1 / tolerated, tolerated] if to_beat is None else [to_beat / best.cost]
         if plan.require.min_speedup:
-            borders.append(leader.speedup / plan.require.min_speedup)
+            borders.append(best.speedup / plan.require.min_speedup)
         return borders
 
-    def _replace_lost_leader(self, fault: TrialFault) -> None:
-        """The baseline takes over. Its own failure leaves only its old timings to compare with."""
-        fault.child.close()
-        fault.reason = self.task.explain(fault)
-        baseline, lost = self._baseline, self._leader
-        out_of_budget = fault.status == Status.TIMED_OUT and time.monotonic() >= self.task.deadline
-        if not out_of_budget:
-            self.lost.append((lost.entry, fault))
-            self._note_error(lost.entry, fault)
-        self._leader = baseline._replace(runner=None, competes=False)
-        if lost.entry is not baseline.entry and not out_of_budget:
-            with contextlib.suppress(TrialFault):
-                self._leader = baseline._replace(runner=self._children.load(self.task.baseline).runner)
+    def _lose_best(self, error: WorkerError) -> list[tuple[Config, Outcome]]:
+        """Let the baseline take over. Its own failure leaves only its old timings to compare with."""
+        lost, self._best = self._best, self._baseline._replace(config=None)
+        if error.status == Status.TIMED_OUT and time.monotonic() >= self._pool.deadline:
+            return []
+        if lost.trial is not self._baseline.trial:
+            with contextlib.suppress(WorkerError):
+                self._best = self._best._replace(session=self._reopened(self._best.session))
+        return [(lost.config, self._failure(lost.config, error))] if lost.config else []
 
-    def _place(self, trial: Trial, entry: Entry, placement: Placement) -> Trial:
-        provider = self.task.environment.providers[entry.candidate.provider]
-        operators = sorted({*placement.taken, *placement.left})
-        counts = {op: [placement.taken.get(op, 0), placement.left.get(op, 0)] for op in operators}
-        trial = replace(trial, placement=counts)
+    def _failure(self, config: Config, error: WorkerError) -> Outcome:
+        """An error on a device that is there may pass: a library may come, or memory be freed."""
+        providers = [
+            self._context.providers[link.provider] for link in self._context.candidate_of(config).chain
+        ]
+        is_absent = isinstance(error.raised, NoDevice) or any(
+            provider.no_device and re.search(provider.no_device, error.reason) for provider in providers
+        )
+        trial = self._blank(config, error.status, error.reason)
+        return Outcome(trial, may_pass=not is_absent, is_shortage=error.is_out_of_memory)
+
+    def _placed(self, trial: Trial, session: RemoteSession) -> Trial:
+        """Return the trial with its placement, held to the limits on that."""
+        context, placement = self._context, session.opened.placement
+        assert placement is not None
+        provider, trial = context.providers[trial.provider], replace(trial, placement=placement.by_operator())
         if provider.ort_name == CPU_ORT_NAME:
             return trial
         trial = replace(
-            trial, coverage=placement.coverage, partitions=self._partitions(placement, entry.form)
+            trial, coverage=placement.coverage, partitions=placement.partitions(session.model.source)
         )
         if placement.own == 0:
             fault: str | None = f"it took none of the {sum(placement.left.values())} nodes"
         else:
-            fault = None if provider.on_cpu else limits.coverage_fault(trial, self.task.plan.require)
-        has_open_shapes = any(tensor.is_open for tensor in self.task.model.info.inputs)
-        if fault and provider.static_shapes and has_open_shapes and not self.task.environment.pin:
+            fault = None if provider.on_cpu else limits.coverage_fault(trial, context.plan.require)
+        has_open_shapes = any(tensor.is_open for tensor in context.model.info.inputs)
+        if fault and provider.static_shapes and has_open_shapes and not context.pin:
             fault += f"; {provider.name} needs static shapes, so pass fixed_shapes=True (--fixed-shapes)"
         return replace(trial, status=Status.LOW_COVERAGE, reason=fault) if fault else trial
 
-    def _partitions(self, placement: Placement, form: Form) -> int:
-        if placement.by_name is None or placement.pieces <= 1:
-            return placement.pieces
-        if not placement.left:
-            return 1
-        by_op = {op: op in placement.taken for op in placement.taken.keys() ^ placement.left.keys()}
-        return count_segments(form.source, placement.by_name, by_op)
-
-    def _check(self, trial: Trial, entry: Entry, loaded: Loaded) -> Trial:
-        agreement = self.task.judge(entry.candidate, entry.form, self._truth.references, loaded.answers)
+    def _checked(self, trial: Trial, config: Config, session: RemoteSession) -> Trial:
+        agreement = self._checker.check_samples(config, session)
         return replace(
             trial,
             status=Status.WRONG_OUTPUT if agreement.fault else Status.PASSED,
             reason=agreement.fault or "",
-            max_error=agreement.max_error if self.task.bound(entry.candidate, entry.form).check else None,
+            max_error=agreement.max_error if self._context.bound(config).check else None,
             cosine=agreement.cosine,
             agreement=agreement.labels,
-            startup_ms=(loaded.opened.seconds + loaded.first_run) * 1e3,
+            startup_ms=session.startup * 1e3,
         )
 
     def _with_figures(self, trial: Trial, blocks: Sequence[Block]) -> Trial:
+        """Return the trial with its times, held to the limits on those."""
         means, tails = stats.latencies(blocks), stats.p95s(blocks)
         worst_feed = replace(trial, latency_ms=max(means) * 1e3, p95_ms=max(tails) * 1e3)
-        fault = limits.limit_fault(worst_feed, self.task.plan.require)
+        fault = limits.limit_fault(worst_feed, self._context.plan.require)
         if fault and trial.status == Status.PASSED:
             trial = replace(trial, status=Status.OVER_LIMIT, reason=fault)
-        cpu_time = median(block.cost("cpu_time") for block in blocks)
         return replace(
             trial,
             latency_ms=blocks[0].weigh(means) * 1e3,
             p95_ms=blocks[0].weigh(tails) * 1e3,
-            cpu_time_ms=cpu_time * 1e3,
+            cpu_time_ms=median(block.cost("cpu_time") for block in blocks) * 1e3,
             by_shape=[
-                {"shapes": _shapes(self.task.feeds[index]), "latency_ms": mean * 1e3, "weight": weight}
-                for index, weight, mean in zip(*self.task.timed, means, strict=True)
+                {"shapes": _shapes(self._pool.feeds[index]), "latency_ms": mean * 1e3, "weight": weight}
+                for index, weight, mean in zip(*self._pool.timed, means, strict=True)
             ],
-            quantiles_ms=[each * 1e3 for each in stats.distribution(blocks)],
+            quantiles_ms=[seconds * 1e3 for seconds in stats.distribution(blocks)],
         )
 
-    def _blank(self, entry: Entry, status: Status = Status.PASSED, reason: str = "") -> Trial:
-        trial = Trial.untried(entry.candidate, status, reason)
-        return replace(trial, settings=asdict(entry.settings), transforms=list(entry.form.transforms))
+    def _blank(self, config: Config, status: Status = Status.PASSED, reason: str = "") -> Trial:
+        trial = Trial.untried(self._context.candidate_of(config), status, reason)
+        return replace(trial, settings=asdict(config.settings), transforms=config.transform_names)
 
-    def _keep(self, runner: Runner) -> Runner | None:
-        if self._children.one_at_a_time:
-            runner.child.close()
-            return None
-        return runner
+
+class _NoInput(Exception):
+    """The original runs none of the larger inputs."""
+
+
+def _runner(session: RemoteSession, timer: Timer) -> Runner:
+    return Runner(
+        session.worker, sum(session.first_runs[index] for index in timer.timed.indices), session.deadline
+    )
 
 
 def _shapes(feed: Feed) -> dict[str, list[int]]:

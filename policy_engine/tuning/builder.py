@@ -1,202 +1,199 @@
-"""Makes the other models that a task's trials open. Transforms run in a child, where they may fail."""
+"""Makes the other models that trials open. Transforms run in a worker, where they may fail."""
 
-import contextlib
 import os
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from policy_engine import log
-from policy_engine.cache import artifacts
+from policy_engine.cache.artifacts import Artifact
+from policy_engine.cache.staging import NoRoom, Staging
 from policy_engine.facts.cgroups import available_memory
 from policy_engine.facts.hosts import LocalHost
+from policy_engine.model.identity import Model
 from policy_engine.model.onnx_files import MODEL_FILE
-from policy_engine.registry.guard import run_guarded
-from policy_engine.registry.plugins import PLUGIN_TIME_LIMIT, load_registry
-from policy_engine.tuning.task import Form, Task
-from policy_engine.tuning.worker import Child, TrialFault
-from policy_engine.types.declarations import Transform
-from policy_engine.types.model_info import ModelInfo
+from policy_engine.model.workload import Feed
+from policy_engine.registry.plugins import load_registry
+from policy_engine.runtime.context import STORE_BYTES, applies
+from policy_engine.tuning import builder_calls
+from policy_engine.tuning.pool import WorkerPool
+from policy_engine.tuning.worker import Worker, WorkerError
+from policy_engine.types.config import Config
 from policy_engine.types.plan import Candidate
 from policy_engine.types.trial import INCONCLUSIVE, Status
 
 _LEAST_TO_CALIBRATE = 8  # samples, half of which judge the result
 _COPIES = 5  # of the model, that transforming it may hold in memory
+_STAYS_IN_MEMORY = f"a model that is given as bytes is not written to disk without {STORE_BYTES}=1"
 
 
-class Unfit(Exception):
-    """A candidate's model cannot be had."""
+class NoModel(Exception):
+    """A config's model cannot be had. `may_come` says that another try may end otherwise."""
 
-    def __init__(self, status: Status, reason: str) -> None:
+    def __init__(self, status: Status, reason: str, may_come: bool = False) -> None:
         super().__init__(reason)
         self.status = status
+        self.reason = reason
+        self.may_come = may_come
 
 
-class _Bench(NamedTuple):
-    child: Child
-    base: Form  # the model that it has loaded, or is loading
+class ModelBuilder:
+    """Transformed models, in staging folders of the cache."""
 
-
-class Workshop:
-    """A task's transformed models, in cache folders that are removed on leaving unless they are kept."""
-
-    def __init__(self, task: Task) -> None:
+    def __init__(self, pool: WorkerPool, staging: Staging) -> None:
         self.notes: list[str] = []
-        self.settled = True
-        self._task = task
-        self._registry = load_registry()
-        self._stack = contextlib.ExitStack()
-        self._bench: _Bench | None = None
-        self._is_loading = False
-        self._broken: set[str] = set()  # transforms
+        self.is_settled = True  # no rewrite was lost to a shortage or a crash
+        self._pool = pool
+        self._staging = staging
+        self._transforms = load_registry().vocabulary.transforms
+        self._worker: Worker | None = None
+        self._loaded: Model | None = None  # the one in that worker
+        self._broken: set[str] = set()  # rewrites that failed
         self._unfit: set[object] = set()  # the sources of models that cannot be loaded or saved
-        self._made: dict[tuple[object, tuple[str, ...]], Form] = {}
+        self._made: dict[tuple[object, tuple[str, ...]], tuple[Model, list[str]]] = {}
 
-    def __enter__(self) -> "Workshop":
+    def __enter__(self) -> "ModelBuilder":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close_child()
-        self._stack.close()
+        self.close_worker()
 
-    def start_early(self) -> None:
-        """With a core to spare, load the original while the baseline does. `pause` has to follow."""
-        task = self._task
-        if task.environment.threads > 1 and self.rewrites_for(task.original):
-            with contextlib.suppress(Unfit):
-                self._start_loading(task.original)
+    def close_worker(self) -> None:
+        if self._worker:
+            self._worker.close()
+        self._worker = self._loaded = None
 
-    def pause(self, task: Task) -> None:
-        """Keep the child off the cores, so that something can be timed. `task` has the final correction."""
-        if task.environment.correction != self._task.environment.correction:
-            self.close_child()
-        self._task = task
-        if self._bench:
-            with contextlib.suppress(TrialFault):  # it is tried again, and reported, when it is needed
-                self._finish_loading().silence()
+    def model_of(self, config: Config) -> Model:
+        """Return the model that a config opens. Raises NoModel."""
+        context = self._pool.context
+        base, rewrites = self._named_by(context.candidate_of(config)), context.rewrites_in(config)
+        return self._make(base, rewrites)[0] if rewrites else base
 
-    def close_child(self) -> None:
-        if self._bench:
-            self._bench.child.close()
-        self._bench = None
-
-    def form_of(self, candidate: Candidate) -> Form:
-        """Return the model that the candidate names. Raises Unfit."""
-        task = self._task
-        if not candidate.is_lossy:
-            return task.original
-        sibling = task.siblings.get(candidate.name)
-        if isinstance(sibling, str):
-            raise Unfit(Status.UNAVAILABLE, sibling)
-        if task.seeded:
-            raise Unfit(Status.SKIPPED, "another model is judged on real inputs only")
-        base = (
-            Form(sibling.source, sibling.info, sibling.files, is_original=False) if sibling else task.original
-        )
-        if not candidate.transform:
-            return base
-        transform = self._registry.vocabulary.transforms[candidate.transform]
-        if base.info.ort_format:
-            raise Unfit(Status.UNAVAILABLE, "an .ort model cannot be transformed")
-        if transform.calibrates and len(task.feeds) < _LEAST_TO_CALIBRATE:
-            raise Unfit(Status.SKIPPED, f"it needs {_LEAST_TO_CALIBRATE} samples, and has {len(task.feeds)}")
-        try:
-            made = self._make(base, [transform.name]) if self._applies(transform, base.info) else None
-        except TrialFault as fault:
-            raise Unfit(fault.status, f"{transform.name}: {task.explain(fault)}") from None
-        if made is None:
-            raise Unfit(Status.UNAVAILABLE, f"{transform.name} finds nothing to change in this model")
-        return made
-
-    def rewrites_for(self, base: Form) -> list[str]:
-        """Return the exact rewrites that may fit a model."""
-        transforms = self._registry.vocabulary.transforms.values() if self._task.plan.measure.rewrite else ()
-        return [each.name for each in transforms if each.exact and self._applies(each, base.info)]
-
-    def rewrite(self, base: Form, names: Sequence[str]) -> Form | None:
-        """Return the model after those of the rewrites that work, or None if none changes it."""
+    def rewrite(self, config: Config, names: Sequence[str] | None = None) -> list[str]:
+        """Apply these rewrites, or all, to a config's model. Return those that work and change it."""
+        context = self._pool.context
+        base = self._named_by(context.candidate_of(config))
+        if names is None:
+            exact = (self._transforms[name] for name in context.transforms if self._transforms[name].exact)
+            names = [rewrite.name for rewrite in exact if applies(rewrite, base.info)]
         while (
             names := [name for name in names if name not in self._broken]
         ) and base.source not in self._unfit:
             try:
-                return self._make(base, names)
-            except (TrialFault, Unfit) as fault:
-                reason = self._task.explain(fault) if isinstance(fault, TrialFault) else str(fault)
+                return self._make(base, names)[1]
+            except NoModel as error:
                 culprit = next((name for name in names if name in self._broken), None)
-                if culprit and time.monotonic() < self._task.deadline:
-                    self.notes.append(f"The rewrite {culprit} was left out: {reason}.")
+                if culprit and time.monotonic() < self._pool.deadline:
+                    self.notes.append(f"The rewrite {culprit} was left out: {error.reason}.")
                 else:
-                    self.notes.append(f"No rewrite was tried: {reason}.")
-                    self.settled &= fault.status not in INCONCLUSIVE
+                    self.notes.append(f"No rewrite was tried: {error.reason}.")
+                    self.is_settled &= not error.may_come
                     self._unfit.add(base.source)
-        return None
+        return []
 
-    def _applies(self, transform: Transform, info: ModelInfo) -> bool:
-        if info.ort_format or transform.name in self._broken:
-            return False
-        result = run_guarded(lambda: transform.applies(info), PLUGIN_TIME_LIMIT)
-        if result.failure:
-            log.warn(f"transform '{transform.name}' {result.failure}")
-            self._broken.add(transform.name)
-        return bool(result.value)
+    def keep(self, config: Config) -> Artifact | None:
+        """Move a config's transformed model into the cache."""
+        folder = os.path.dirname(os.fsdecode(self.model_of(config).source))
+        return self._staging.keep(folder, config.candidate, {}, self._pool.context.is_public)
 
-    def _make(self, base: Form, names: Sequence[str]) -> Form | None:
-        task, transforms = self._task, self._registry.vocabulary.transforms
-        if known := self._made.get((base.source, tuple(names))):
-            return known
-        task.progress(f"applying {', '.join(names)}")
-        if not self._bench or self._bench.base is not base:
-            self._start_loading(base)
+    def check_replaced_nodes(self, rewritten: Model, feeds: Sequence[Feed]) -> str | None:
+        """Return how a rewrite's new nodes differ from the original's, on the values that reach them."""
         try:
-            child, applied = self._finish_loading(), []
-            child.call(task.trial_deadline(), "begin_transforms")
-            for name in names:
-                samples = task.feeds[::2] if transforms[name].calibrates else ()
-                plugin = self._registry.plugin_of_transform[name]
-                try:
-                    applied += [name] * child.call(
-                        task.trial_deadline(), "apply_transform", plugin, name, samples
-                    )
-                except TrialFault:
-                    self._broken.update([name] * transforms[name].exact)
-                    raise
-            if idle := [name for name in names if name not in applied]:
-                log.debug(f"{', '.join(idle)} found nothing to change")
-            key = base.source, tuple(applied)
-            if applied and key not in self._made:
-                folder = self._new_folder()
-                child.call(task.trial_deadline(), "save_transformed", folder)
-                path, steps = os.path.join(folder, MODEL_FILE), (*base.transforms, *applied)
-                self._made[key] = Form(path, base.info, transforms=steps, is_original=False)
-        except TrialFault:
-            self.close_child()
-            raise
-        child.silence()
-        return self._made.get(key)
+            worker, deadline = self._worker_with(self._pool.context.model), self._pool.trial_deadline()
+            fault: str | None = worker.call(
+                deadline, builder_calls.check_replaced_nodes, rewritten.source, feeds
+            )
+        except (WorkerError, NoModel) as error:
+            return f"they cannot be checked: {error.reason}"
+        worker.silence()
+        return fault
 
-    def _start_loading(self, base: Form) -> None:
-        self.close_child()
-        task, free = self._task, available_memory(LocalHost())
-        if free is not None and free < _COPIES * base.info.size:
-            raise Unfit(Status.UNAVAILABLE, "memory is too short to transform the model")
-        launch, folder = base.launch(task.unpinned().baseline), self._new_folder()
-        self._bench, self._is_loading = _Bench(Child(), base), True
-        self._bench.child.send("load_for_transforms", base.source, launch, task.plugins, base.files, folder)
+    def _named_by(self, candidate: Candidate) -> Model:
+        """Return a candidate's model before any rewrite."""
+        context, name = self._pool.context, candidate.transform
+        base = context.siblings.get(candidate.name, context.model)
+        if isinstance(base, str):
+            raise NoModel(Status.UNAVAILABLE, base)
+        if not name:
+            return base
+        transform, samples = self._transforms[name], len(self._pool.feeds)
+        if base.info.ort_format:
+            raise NoModel(Status.UNAVAILABLE, "an .ort model cannot be transformed")
+        if transform.calibrates and samples < _LEAST_TO_CALIBRATE:
+            raise NoModel(Status.SKIPPED, f"it needs {_LEAST_TO_CALIBRATE} samples, and has {samples}")
+        model, applied = self._make(base, [name]) if applies(transform, base.info) else (base, [])
+        if not applied:
+            raise NoModel(Status.UNAVAILABLE, f"{name} finds nothing to change in this model")
+        return model
 
-    def _finish_loading(self) -> Child:
-        assert self._bench is not None
-        child = self._bench.child
-        if self._is_loading:
-            self._is_loading = False
+    def _make(self, base: Model, names: Sequence[str]) -> tuple[Model, list[str]]:
+        """Return the model after these transforms, and those of them that changed it."""
+        key = base.source, tuple(names)
+        if key not in self._made:
+            self._pool.progress(f"applying {', '.join(names)}")
+            worker = self._worker_with(base)
             try:
-                child.receive(self._task.trial_deadline())
-            except TrialFault:
-                self._bench = None
-                raise
-        return child
+                applied = self._apply(worker, names)
+                same = base.source, tuple(applied)
+                if same not in self._made:
+                    self._made[same] = self._save(worker, base) if applied else base, applied
+            except WorkerError as error:
+                raise _no_model(error) from None
+            self._made[key] = self._made[same]
+            worker.silence()
+        if self._pool.one_at_a_time:
+            self.close_worker()
+        return self._made[key]
 
-    def _new_folder(self) -> str:
-        folder = self._stack.enter_context(artifacts.staging(self._task.store))
-        if folder is None:
-            raise Unfit(Status.UNAVAILABLE, "no cache folder can take a transformed model")
-        return folder
+    def _apply(self, worker: Worker, names: Sequence[str]) -> list[str]:
+        pool, applied = self._pool, []
+        worker.call(pool.trial_deadline(), builder_calls.begin)
+        for name in names:
+            transform, plugin = self._transforms[name], load_registry().plugin_of_transform[name]
+            samples = pool.feeds[::2] if transform.calibrates else ()
+            try:
+                if worker.call(pool.trial_deadline(), builder_calls.apply, plugin, name, samples):
+                    applied.append(name)
+                else:
+                    log.debug(f"{name} found nothing to change")
+            except WorkerError as error:
+                if not transform.exact:
+                    error.reason = f"{name}: {error.reason}"
+                elif not error.is_out_of_memory:
+                    self._broken.add(name)
+                raise
+        return applied
+
+    def _save(self, worker: Worker, base: Model) -> Model:
+        folder = self._new_folder(base)
+        worker.call(self._pool.trial_deadline(), builder_calls.save, folder)
+        return base._replace(source=os.path.join(folder, MODEL_FILE), files=())
+
+    def _worker_with(self, base: Model) -> Worker:
+        """Return a worker that has loaded the model."""
+        if self._worker and self._loaded is base and not self._worker.is_closed:
+            return self._worker
+        self.close_worker()
+        pool, folder, free = self._pool, self._new_folder(base), available_memory(LocalHost())
+        if free is not None and free < _COPIES * base.info.size:
+            raise NoModel(Status.UNAVAILABLE, "memory is too short to transform the model", may_come=True)
+        spec = pool.context.baseline_spec()._replace(pin=None)
+        opening = pool.opening(base, spec if base is pool.context.model else spec.for_derived_model())
+        self._worker, self._loaded = Worker(), base
+        try:
+            self._worker.call(pool.trial_deadline(), builder_calls.load, opening, folder)
+        except WorkerError as error:
+            raise _no_model(error) from None
+        return self._worker
+
+    def _new_folder(self, base: Model) -> str:
+        context = self._pool.context
+        if not context.may_store_model:
+            raise NoModel(Status.UNAVAILABLE, _STAYS_IN_MEMORY)
+        try:
+            return self._staging.new_folder(base.info.size)
+        except NoRoom as error:
+            raise NoModel(Status.UNAVAILABLE, str(error), may_come=context.can_store_models) from None
+
+
+def _no_model(error: WorkerError) -> NoModel:
+    return NoModel(error.status, error.reason, error.status in INCONCLUSIVE or error.is_out_of_memory)

@@ -1,4 +1,4 @@
-"""Forms that missed only the accuracy bound, and the line of policy that would admit them. Pure."""
+"""Configs that missed only the accuracy bound, and the line of policy that would admit them. Pure."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ _LEAST = 0.98  # of a cosine, or of a share of labels: below it, an answer is wr
 
 
 class NearMiss(NamedTuple):
-    """A form that was timed although its answers missed the bound."""
+    """A config that was timed although its answers missed the bound."""
 
     trial: Trial
     variant: str
@@ -34,11 +34,11 @@ def looser_bound(bound: Accuracy, agreement: Agreement) -> Accuracy | None:
 def offers(misses: Sequence[NearMiss], winner: Trial | None, measure: Measure) -> list[str]:
     """Return a note for each candidate whose best near miss would have beaten the choice."""
     cost, rival = (winner.cost or 1, winner.candidate) if winner else (1, "the CPU")
-    best = {each.trial.candidate: each for each in sorted(misses, key=lambda each: -(each.trial.cost or 0))}
+    best = {miss.trial.candidate: miss for miss in sorted(misses, key=lambda miss: -(miss.trial.cost or 0))}
     return [
-        _offer(each, _gain((each.trial.cost or cost) / cost, measure.objective, rival))
-        for each in best.values()
-        if (each.trial.cost or math.inf) * (1 + measure.tolerance) < cost
+        _offer(miss, _gain((miss.trial.cost or cost) / cost, measure.objective, rival))
+        for miss in best.values()
+        if (miss.trial.cost or math.inf) * (1 + measure.tolerance) < cost
     ]
 
 

@@ -12,7 +12,7 @@ from policy_engine.model.inspection import all_nodes, inspect_model
 from policy_engine.model.pin import load_pinned
 from policy_engine.model.workload import Feed, feeds_for_trials, read_workload
 from policy_engine.runtime.ort import import_ort, load_error, new_session, session_class
-from policy_engine.tuning.accuracy import build_reference, compare
+from policy_engine.tuning.accuracy import compare, right_answer
 from policy_engine.types.declarations import Estimate, Transform
 from policy_engine.types.plan import Accuracy
 
@@ -55,15 +55,15 @@ def prepare(
         raise ModelError(f"{model} is over 2 GiB, so it does not fit one file", "ship a smaller model")
     best = load_pinned(model, shapes).SerializeToString()
     (feed,) = feeds_for_trials(info, read_workload(info, None, shapes, None))
-    references = [build_reference(_answers(model, model, feed, _RUNS))]
+    rights = [right_answer(_answers(model, model, feed, _RUNS))]
 
     def fault(data: bytes) -> str | None:
-        return compare(references, _answers(data, "the new model", feed), Accuracy()).fault
+        return compare(rights, _answers(data, "the new model", feed), Accuracy()).fault
 
     if found := fault(best):
         raise ModelError(f"the pinned model answers differently: {found}", "ship the original")
     offered = {_LOWERING.name: _LOWERING, **transforms}  # it is first, so that the others fold what it adds
-    rewrites = {name: each for name, each in offered.items() if each.exact and each.applies(info)}
+    rewrites = {name: rewrite for name, rewrite in offered.items() if rewrite.exact and rewrite.applies(info)}
     if not rewrites or "float16" in info.dtypes:  # optimizing that here would build this CPU's casts in
         return Shipment(best, [], {})
     kept, dropped = [], {}
@@ -91,7 +91,7 @@ def _cost(data: bytes, folder: str, judge: Judge) -> _Cost:
     with open(path, "wb") as file:
         file.write(data)
     verdicts = judge(path)
-    counts = [n for each, _ in verdicts for n in (each.nodes, each.nodes - each.taken, each.partitions)]
+    counts = [n for (nodes, taken, partitions, _), _ in verdicts for n in (nodes, nodes - taken, partitions)]
     return _Cost([int(rejected) for _, rejected in verdicts], counts)
 
 
@@ -112,9 +112,9 @@ def _simplified(data: bytes, folder: str) -> Any:
     model = onnx.load(path)
     # ORT declares the newest version of every domain that it knows, which an older ORT refuses.
     used = {"", *(node.domain for node in all_nodes(model))}
-    opsets = [each for each in model.opset_import if each.domain in used]
+    opsets = [opset for opset in model.opset_import if opset.domain in used]
     del model.opset_import[:]
-    model.opset_import.extend(sorted(opsets, key=lambda each: each.domain))
+    model.opset_import.extend(sorted(opsets, key=lambda opset: opset.domain))
     # ORT writes these in an order that changes from run to run, and an app knows its model by a checksum.
     _sort(model.graph.initializer, model.graph.value_info, *(node.attribute for node in all_nodes(model)))
     return model
@@ -122,13 +122,13 @@ def _simplified(data: bytes, folder: str) -> Any:
 
 def _sort(*fields: Any) -> None:
     for field in fields:
-        field.sort(key=lambda each: each.name)
+        field.sort(key=lambda entry: entry.name)
 
 
 def _answers(model: str | bytes, label: str, feed: Feed, runs: int = 1) -> list[dict[str, Any]]:
     """Without optimization, since the model as written is the authority."""
     session = _open(model, label, "ORT_DISABLE_ALL")
-    names = [each.name for each in session.get_outputs()]
+    names = [output.name for output in session.get_outputs()]
     try:
         return [dict(zip(names, session.run(None, feed), strict=True)) for _ in range(runs)]
     except Exception as error:

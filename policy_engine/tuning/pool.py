@@ -1,101 +1,149 @@
-"""The trial processes of one task."""
+"""The workers of one tuning, and the sessions in them."""
 
 import contextlib
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from policy_engine.facts.cgroups import available_memory
 from policy_engine.facts.hosts import LocalHost
-from policy_engine.runtime.options import Launch
+from policy_engine.model.identity import Model
+from policy_engine.model.timed_feeds import pick_timed
+from policy_engine.model.workload import Feed, feeds_for_trials
+from policy_engine.registry.plugins import load_registry
+from policy_engine.runtime.context import Context
+from policy_engine.runtime.options import SessionSpec
+from policy_engine.tuning import worker_calls
+from policy_engine.tuning.accuracy import Outputs
 from policy_engine.tuning.spawning import CannotStart
-from policy_engine.tuning.task import Form, Task
-from policy_engine.tuning.timer import Runner
-from policy_engine.tuning.worker import Child, TrialFault
-from policy_engine.tuning.worker_calls import DeviceMemory, Opened
+from policy_engine.tuning.worker import Deadline, Worker, WorkerError
+from policy_engine.tuning.worker_calls import Opened, Opening
+from policy_engine.types.declarations import CPU
 
-_MEMORY_MARGIN = 1.5  # another provider may need more than the baseline did
-
-
-class Loaded(NamedTuple):
-    """A session in a child, with its first answer to each feed."""
-
-    runner: Runner
-    opened: Opened
-    answers: list[dict[str, Any]]
-    first_run: float
+Progress = Callable[[str], None]
+MEMORY_MARGIN = 1.5  # another config may need more than this one did
 
 
-class Children:
-    """Starts a task's trial processes, loads the model in them, and ends them all on leaving."""
+class RemoteSession:
+    """A session in a worker. Its calls raise WorkerError."""
 
-    def __init__(self, task: Task) -> None:
-        self.one_at_a_time = False  # memory does not allow two sessions
-        self.device_is_full = False  # the GPU's does not
-        self._task = task
-        self._started: list[Child] = []
-        self._spare: Child | None = None
+    def __init__(self, worker: Worker, model: Model, opened: Opened, deadline: Deadline) -> None:
+        self.worker = worker
+        self.model = model
+        self.opened = opened
+        self.deadline = deadline
+        self.answers: list[Outputs] = []  # the first to each feed
+        self.first_runs: list[float] = []  # their seconds
 
-    def __enter__(self) -> "Children":
+    def __enter__(self) -> "RemoteSession":
         return self
 
     def __exit__(self, *_: object) -> None:
-        for child in self._started:
-            child.close()
+        self.worker.close()
 
-    def take(self) -> Child:
-        """Return a new process. With a core to spare, the next one starts up while this one works."""
-        child, self._spare = self._spare or self._start(), None
-        task = self._task
-        if task.environment.threads > 1 and not self.one_at_a_time and task.plan.require.max_startup is None:
-            with contextlib.suppress(CannotStart):
-                self._spare = self._start()
-        return child
+    @property
+    def startup(self) -> float:
+        return self.opened.seconds + self.first_runs[0]
 
-    def load(self, launch: Launch, deadline: float | None = None, form: Form | None = None) -> Loaded:
-        """Open a model in a new process, run every feed, and leave it silent. Raises TrialFault."""
-        child, deadline = self.take(), deadline or self._task.trial_deadline()
-        loaded = self.warm_up(child, self.open(child, launch, deadline, form), deadline)
-        child.silence()
-        return loaded
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function of `worker_calls`, and keep the session's threads off the cores afterwards."""
+        result = self.worker.call(self.deadline, function, *arguments)
+        self.worker.silence()
+        return result
 
-    def answers(self, launch: Launch, form: Form | None = None) -> list[dict[str, Any]]:
-        """Return a launch's answers, from a process that ends with that. Raises TrialFault."""
-        loaded = self.load(launch, form=form)
-        loaded.runner.child.close()
-        return loaded.answers
+    def warm_up(self, feeds: Sequence[Feed]) -> "RemoteSession":
+        """Run each feed once, and make them the ones that are timed."""
+        self.answers, self.first_runs = self.call(worker_calls.warm_up, feeds)
+        return self
 
-    def open(self, child: Child, launch: Launch, deadline: float, form: Form | None = None) -> Opened:
-        task, form = self._task, form or self._task.original
-        opened: Opened = child.call(
-            deadline, "open_model", form.source, form.launch(launch), task.plugins, form.files
+
+class WorkerPool:
+    """Opens sessions in new workers, within the time and memory that there is. Leaving ends them all.
+
+    Making one raises UnusableInputs where there is nothing to run the model on.
+    """
+
+    def __init__(self, context: Context, deadline: float, progress: Progress) -> None:
+        self.context = context  # it gains a workaround where the model needs one
+        self.deadline = deadline
+        self.progress = progress
+        self.feeds = feeds_for_trials(context.model.info, context.workload)
+        self.timed = pick_timed(context.workload.shapes, context.workload.weights)
+        self.one_at_a_time = False  # memory does not allow two sessions
+        self._plugins = {load_registry().plugin_of[name] for name in (CPU, *context.plan.providers)}
+        self._workers: list[Worker] = []
+        self._spare: Worker | None = None
+
+    def __enter__(self) -> "WorkerPool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close_sessions()
+        self._close_spare()
+
+    def trial_deadline(self) -> Deadline:
+        """Return when a trial that starts now has to end."""
+        measure = self.context.plan.measure
+        return min(
+            Deadline(self.deadline, f"the budget of {measure.budget:g} s ran out"),
+            Deadline(
+                time.monotonic() + measure.timeout, f"no result within the timeout of {measure.timeout:g} s"
+            ),
         )
+
+    def opening(self, model: Model, spec: SessionSpec) -> Opening:
+        return Opening(model.source, spec, self._plugins, model.files)
+
+    def open(
+        self,
+        model: Model,
+        spec: SessionSpec,
+        how: Callable[..., Opened] = worker_calls.open_model,
+        *more: Any,
+    ) -> RemoteSession:
+        """Open a session in a new worker. Where memory allows only one, that ends the others."""
+        if self.one_at_a_time:
+            self.close_sessions()
+        deadline, worker = self.trial_deadline(), self._take()
+        opened = worker.call(deadline, how, self.opening(model, spec), *more)
         try:
             if self._spare:  # it must be idle before anything is timed
-                self._spare.call(deadline, "get_ready", task.plugins)
-        except TrialFault:
+                self._spare.call(deadline, worker_calls.get_ready, self._plugins)
+        except WorkerError:
             self._spare = None
-        return opened
+        return RemoteSession(worker, model, opened, deadline)
 
-    def warm_up(self, child: Child, opened: Opened, deadline: float) -> Loaded:
-        answers, seconds = child.call(deadline, "answer", self._task.feeds)
-        return Loaded(
-            Runner(child, sum(seconds[index] for index in self._task.timed.indices)),
-            opened,
-            answers,
-            seconds[0],
-        )
+    def open_baseline(self) -> RemoteSession:
+        return self.open(self.context.model, self.context.baseline_spec())
 
-    def size_up(self, child: Child, deadline: float) -> None:
-        """Find out, from a loaded baseline, whether a second session fits."""
-        needed, free = child.call(deadline, "peak_memory"), available_memory(LocalHost())
-        self.one_at_a_time = free is not None and free < _MEMORY_MARGIN * needed
+    def answers(self, spec: SessionSpec) -> list[Outputs]:
+        """Return the original model's answers to the feeds, from a worker that ends with that."""
+        with self.open(self.context.model, spec) as session:
+            return session.warm_up(self.feeds).answers
 
-    def size_up_device(self, child: Child, deadline: float) -> int | None:
-        """Return the GPU memory that a loaded session takes, and find out whether a second one fits."""
-        memory: DeviceMemory | None = child.call(deadline, "device_memory")
-        if memory and memory.free < _MEMORY_MARGIN * memory.used:
-            self.device_is_full = True
-        return memory.used if memory else None
+    def size_up(self, session: RemoteSession) -> None:
+        """Find out, from a session that has run, whether a second one fits."""
+        needed, free = session.call(worker_calls.peak_memory), available_memory(LocalHost())
+        if free is not None and free < MEMORY_MARGIN * needed:
+            self.one_at_a_time = True
+            self._close_spare()
 
-    def _start(self) -> Child:
-        self._started.append(Child())
-        return self._started[-1]
+    def close_sessions(self, keeping: RemoteSession | None = None) -> None:
+        for worker in self._workers:
+            if not keeping or worker is not keeping.worker:
+                worker.close()
+
+    def _take(self) -> Worker:
+        """Return a new worker. With a core to spare, the next one starts up while this one works."""
+        worker, self._spare = self._spare or Worker(), None
+        self._workers.append(worker)
+        times_startup = self.context.plan.require.max_startup is not None
+        if self.context.threads > 1 and not (self.one_at_a_time or times_startup):
+            with contextlib.suppress(CannotStart):
+                self._spare = Worker()
+        return worker
+
+    def _close_spare(self) -> None:
+        if self._spare:
+            self._spare.close()
+        self._spare = None

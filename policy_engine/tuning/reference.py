@@ -1,196 +1,96 @@
-"""Finds the right answers. The model as written is the authority, and ORT's optimizer may be wrong."""
+"""Finds the right answers. The model as written is the authority, and ONNX Runtime may be wrong."""
 
-import contextlib
 from collections.abc import Sequence
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 from policy_engine.errors import ModelError
-from policy_engine.model.perturbation import is_quantized, nudge_feed, nudges_for
+from policy_engine.model.perturbation import perturb_feed, perturbations_for
 from policy_engine.model.workload import Feed
 from policy_engine.runtime.compiled import Signature
-from policy_engine.runtime.options import Launch
+from policy_engine.runtime.options import SessionSpec
 from policy_engine.runtime.ort import load_error
+from policy_engine.runtime.settings import EXACT_INT8, LEVEL, THREADS, overlaps
+from policy_engine.tuning import worker_calls
 from policy_engine.tuning.accuracy import (
-    Reference,
-    build_reference,
+    Outputs,
+    RightAnswer,
     compare,
     excess_by_output,
     non_finite_outputs,
+    right_answer,
 )
-from policy_engine.tuning.pool import Children, Loaded
-from policy_engine.tuning.task import Task
-from policy_engine.tuning.worker import Child, TrialFault
+from policy_engine.tuning.pool import RemoteSession, WorkerPool
+from policy_engine.tuning.workarounds import AS_WRITTEN, Workaround, find_workaround
+from policy_engine.tuning.worker import WorkerError
 from policy_engine.types.declarations import Settings
 from policy_engine.types.plan import Accuracy
 from policy_engine.types.trial import Status
 
-NON_FINITE = "The model gives NaN or infinity on the given inputs"
-_LEVEL = "graph_optimization_level"
-_LOWER_LEVELS = ("extended", "basic", "disable")
-_EXACT_PRODUCTS = "session.x64quantprecision"
-_RANDOM_RUNS = 4  # to tell which sizes of a random output hold still
-_ROUNDING_REACH = 10  # a difference within this many times a nudge's effect is rounding too
-_NO_SETTINGS = Settings()
+_MOST_REPEATS = 5  # of every feed, to see whether an output varies, and which of its sizes hold still
+_REPEAT_SECONDS = 0.3  # for the repeats after the first, while no output has varied
+_ROUNDING_REACH = 10  # a difference within this many times a perturbation's effect is rounding too
+_ONE_THREAD = Workaround(Settings(session={THREADS: 1}), "it runs on one thread")
+_EXACT_PRODUCTS = Workaround(Settings(config={EXACT_INT8: "1"}), f"{EXACT_INT8} is on")
 
 
 class ModelRejected(ModelError):
     """The model loads, and raises on its inputs."""
 
 
-class Truth(NamedTuple):
-    """The right answer to each feed, and what the baseline needs in order to give it."""
+class Reference(NamedTuple):
+    """The right answer to each feed, and what a user should know about them."""
 
-    references: Sequence[Reference]
-    correction: Settings = _NO_SETTINGS
+    rights: Sequence[RightAnswer]
+    signature: Signature  # what the original's session tells about it
+    is_random: bool = False  # so only its own graph draws the numbers that plain ORT does
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    settled: bool = True
-    signature: Signature = MappingProxyType({})  # what the original's session tells about it
-
-    @property
-    def amplifies_rounding(self) -> bool:
-        return any(reference.also for reference in self.references)
+    is_settled: bool = True  # no check was lost to a crash or a shortage
 
 
-def find_truth(task: Task, children: Children) -> tuple[Truth, Loaded | None]:
-    """Return the truth, and the baseline's session if it still stands. Raises TrialFault or ModelError."""
+def find_reference(pool: WorkerPool) -> tuple[Reference, RemoteSession]:
+    """Return the reference, and the baseline's session. The pool's context gains any workaround it needs.
+
+    Raises WorkerError, or ModelError where the model does not run at all.
+    """
     try:
-        truth, loaded = _run_baseline(task, children)
-    except (TrialFault, ModelError) as error:
-        truth, loaded = _run_lower_level(task, children, error)
-    if children.one_at_a_time:
-        loaded.runner.child.close()
-    audited = _audit(task.corrected(truth.correction), children, truth)
-    stands = audited.correction == truth.correction and not children.one_at_a_time
-    if not stands:
-        loaded.runner.child.close()
-    return _completed(task, audited)._replace(signature=loaded.opened.signature), loaded if stands else None
+        reference, baseline = _run_baseline(pool)
+    except (WorkerError, ModelError) as error:
+        _work_around_failure(pool, error)
+        reference, baseline = _run_baseline(pool)
+    for check in (_check_for_race, _check_optimizer):
+        before = pool.context.workaround
+        reference = check(pool, reference)
+        if pool.context.workaround != before:
+            baseline.worker.close()
+            mended, baseline = _run_baseline(pool)
+            reference = reference._replace(rights=mended.rights)
+    return _completed(pool, reference), baseline
 
 
-def learn_references(
-    child: Child, feeds: Sequence[Feed], first: list[dict[str, Any]], deadline: float
-) -> list[Reference]:
-    """Return a session's answers as references, after running it again to see which outputs are random."""
-    runs = [first]
-    for count in (1, _RANDOM_RUNS):
-        runs += [child.call(deadline, "answer", feeds)[0] for _ in range(count)]
-        references = [build_reference(answers) for answers in zip(*runs, strict=True)]
-        if not any(reference.random for reference in references):
-            break
-    return references
-
-
-def _run_baseline(task: Task, children: Children) -> tuple[Truth, Loaded]:
-    child, deadline, opened = children.take(), task.trial_deadline(), None
-    try:
-        opened = children.open(child, task.baseline, deadline)
-        loaded = children.warm_up(child, opened, deadline)
-        references = learn_references(child, task.feeds, loaded.answers, deadline)
-    except TrialFault as fault:
-        if fault.status != Status.FAILED:
-            raise
-        if opened:
-            raise ModelRejected(fault.reason) from None
-        raise fault.error or load_error("the model", fault.reason) from None
-    children.size_up(child, deadline)
-    child.silence()
-    return Truth(references, task.environment.correction, warnings=task.known_faults), loaded
-
-
-def _run_lower_level(task: Task, children: Children, error: TrialFault | ModelError) -> tuple[Truth, Loaded]:
-    """Return the highest level that runs where the baseline did not, or raise the baseline's error."""
-    timed_out = isinstance(error, TrialFault) and error.status == Status.TIMED_OUT
-    if not timed_out and _may_step_down(task) and _answers(children, _unoptimized(task)):
-        for level in _LOWER_LEVELS:
-            with contextlib.suppress(TrialFault, ModelError):
-                truth, loaded = _run_baseline(_stepped_down(task, level), children)
-                cause = error.reason if isinstance(error, TrialFault) else error.message
-                warning = f"ONNX Runtime fails with all optimizations on, so the level is {level}: {cause}"
-                return truth._replace(warnings=(warning,)), loaded
-    raise error
-
-
-def _audit(task: Task, children: Children, truth: Truth) -> Truth:
-    """Compare the baseline with the unoptimized model, and correct it where the optimizer is at fault."""
-    bound = task.plan.require.accuracy
-    if task.model.info.ort_format or not bound.check or task.baseline == _unoptimized(task):
-        return truth
-    task.progress("checking ONNX Runtime's optimizer")
-    try:
-        written = children.answers(_unoptimized(task))
-    except TrialFault as fault:
-        if fault.status == Status.FAILED:  # some models only run optimized
-            return truth
-        note = f"The model could not be checked with optimization off: {task.explain(fault)}."
-        return truth._replace(notes=(note,), settled=False)
-    references = [
-        each._replace(outputs=answer) for each, answer in zip(truth.references, written, strict=True)
-    ]
-    optimized = [each.outputs for each in truth.references]
-    if _agree(references, optimized, bound):
-        return truth
-    if corrected := _without_saturation(task, children, truth):
-        return corrected
-    gap = compare(references, optimized, Accuracy()).fault
-    warning = f"ONNX Runtime's optimizer changes this model's answers ({gap})"
-    try:
-        is_rounding = _amplifies_rounding(task, children, references, optimized)
-    except TrialFault as fault:
-        unknown = f"{warning}, and whether that is rounding is unknown: {task.explain(fault)}."
-        return truth._replace(warnings=(*truth.warnings, unknown), settled=fault.status == Status.FAILED)
-    if is_rounding:
-        either = [each._replace(also=answer) for each, answer in zip(truth.references, written, strict=True)]
-        note = (
-            "The model amplifies rounding, so a candidate may match its optimized or its unoptimized answers."
-        )
-        return truth._replace(references=either, notes=(note,))
-    if not _may_step_down(task):
-        return truth._replace(warnings=(*truth.warnings, f"{warning}, at the level that `overrides` sets."))
-    for level in _LOWER_LEVELS[:-1]:
-        answers = _answers(children, _stepped_down(task, level).baseline)
-        if answers and _agree(references, answers, bound):
-            break
-    else:
-        level = _LOWER_LEVELS[-1]
-    warnings = (*truth.warnings, f"{warning}, so the optimization level is {level}.")
-    return Truth(references, _stepped_down(task, level).environment.correction, warnings=warnings)
-
-
-def _without_saturation(task: Task, children: Children, truth: Truth) -> Truth | None:
-    """Return the truth with exact int8 products, where they change the answer: AVX2 without VNNI."""
-    if not is_quantized(task.model.info) or _EXACT_PRODUCTS in task.environment.overrides.config:
-        return None
-    exact = Settings(session=truth.correction.session, config={_EXACT_PRODUCTS: "1"})
-    answers = _answers(children, task.corrected(exact).baseline)
-    if not answers or _agree(truth.references, answers, task.plan.require.accuracy):
-        return None
-    references = [
-        each._replace(outputs=answer) for each, answer in zip(truth.references, answers, strict=True)
-    ]
-    warning = f"This model's int8 products saturate on this CPU, so {_EXACT_PRODUCTS} is on."
-    return Truth(references, exact, warnings=(*truth.warnings, warning))
-
-
-def _amplifies_rounding(
-    task: Task, children: Children, written: Sequence[Reference], optimized: Sequence[Any]
+def amplifies_rounding(
+    pool: WorkerPool,
+    spec: SessionSpec,
+    feeds: Sequence[Feed],
+    rights: Sequence[RightAnswer],
+    other: Sequence[Outputs],
 ) -> bool:
-    """Return whether a rounding error moves each output about as far as the optimizer did."""
-    model, launch = task.model, _unoptimized(task)
-    gaps = excess_by_output(written, optimized)
-    failure = None
-    for nudge in nudges_for(model.info):
-        deadline = task.trial_deadline()
+    """Return whether a rounding error moves a spec's answers about as far as `other` is from them.
+
+    Raises WorkerError where that cannot be told.
+    """
+    model, gaps, failure = pool.context.model, excess_by_output(rights, other), None
+    for perturbation in perturbations_for(model.info):
         try:
-            with children.take() as child:
-                child.call(deadline, "open_nudged", model.source, launch, task.plugins, model.files, nudge)
-                answers, _ = child.call(deadline, "answer", [nudge_feed(feed, nudge) for feed in task.feeds])
-        except TrialFault as fault:
-            if fault.status != Status.FAILED:
+            with pool.open(model, spec, worker_calls.open_perturbed, perturbation) as session:
+                session.warm_up([perturb_feed(feed, perturbation) for feed in feeds])
+        except WorkerError as error:
+            if error.status != Status.FAILED:
                 raise
-            failure = fault  # it may have changed a size, which a nudge the other way does not
+            failure = error  # it may have changed a size, which a perturbation the other way does not
             continue
-        moved = excess_by_output(written, answers)
+        moved = excess_by_output(rights, session.answers)
         gaps = {name: gap for name, gap in gaps.items() if gap > max(1, moved[name] * _ROUNDING_REACH)}
         if not gaps:
             return True
@@ -199,39 +99,158 @@ def _amplifies_rounding(
     return False
 
 
-def _completed(task: Task, truth: Truth) -> Truth:
+def _run_baseline(pool: WorkerPool) -> tuple[Reference, RemoteSession]:
+    session = None
+    try:
+        session = pool.open_baseline()
+        rights = _repeated(session.warm_up(pool.feeds))
+    except WorkerError as error:
+        if error.status != Status.FAILED or error.is_out_of_memory:
+            raise
+        if session:
+            raise ModelRejected(error.reason) from None
+        raise error.raised or load_error("the model", error.reason) from None
+    pool.size_up(session)
+    return Reference(rights, session.opened.signature, pool.context.model.info.is_random), session
+
+
+def _repeated(session: RemoteSession) -> list[RightAnswer]:
+    """Run a session again, to see which of its outputs vary."""
+    runs = [session.answers]
+    while True:
+        runs.append(session.call(worker_calls.answer_again))
+        rights = [right_answer(answers) for answers in zip(*runs, strict=True)]
+        is_slow = len(runs) * sum(session.first_runs) > _REPEAT_SECONDS
+        if len(runs) > _MOST_REPEATS or (is_slow and not _varying(rights)):
+            return rights
+
+
+def _work_around_failure(pool: WorkerPool, error: WorkerError | ModelError) -> None:
+    """Give the context what makes the model run, or raise the error."""
+    is_shortage = isinstance(error, WorkerError) and (
+        error.status == Status.TIMED_OUT or error.is_out_of_memory
+    )
+    runs = partial(_gives, pool, None)
+    found = not is_shortage and runs(AS_WRITTEN) and find_workaround(runs, pool.context.overrides)
+    if not found:
+        raise error
+    cause = error.reason if isinstance(error, WorkerError) else error.message
+    reason = f"ONNX Runtime fails on this model with its defaults, so {found.effect}: {cause}"
+    pool.context = pool.context.with_workaround(found.settings, reason)
+
+
+def _check_for_race(pool: WorkerPool, reference: Reference) -> Reference:
+    """Outputs that vary without a random operator are a race between threads, which one thread ends."""
+    context, names = pool.context, ", ".join(_varying(reference.rights))
+    if not names or reference.is_random:
+        return reference
+    fault = f"This model's answers vary from run to run ({names}), and it has no random operator"
+    if context.baseline_spec().candidate.session[THREADS] != 1:
+        with pool.open(context.model, _with(pool, _ONE_THREAD.settings)) as session:
+            is_race = not _varying(_repeated(session.warm_up(pool.feeds)))
+        if is_race and not overlaps(_ONE_THREAD.settings, context.overrides):
+            return _adopt(pool, reference, fault, _ONE_THREAD)
+    if "Dropout" in context.model.info.ops:  # which draws numbers in training mode only
+        return reference._replace(is_random=True)
+    return reference._replace(
+        warnings=(*reference.warnings, f"{fault}, so nothing can be checked against them.")
+    )
+
+
+def _check_optimizer(pool: WorkerPool, reference: Reference) -> Reference:
+    """Compare the baseline with the model as written, and work around an optimizer that is at fault."""
+    context, as_written = pool.context, _with(pool, AS_WRITTEN)
+    is_unoptimized = context.baseline_spec().candidate.session.get(LEVEL) == "disable"
+    if context.model.info.ort_format or is_unoptimized or not context.plan.require.accuracy.check:
+        return reference
+    pool.progress("checking ONNX Runtime's optimizer")
+    try:
+        answers = pool.answers(as_written)
+    except WorkerError as error:
+        if error.status == Status.FAILED and not error.is_out_of_memory:  # some models only run optimized
+            return reference
+        note = f"The model could not be checked with optimization off: {error.reason}."
+        return reference._replace(notes=(note,), is_settled=False)
+    written = [
+        right._replace(outputs=outputs) for right, outputs in zip(reference.rights, answers, strict=True)
+    ]
+    optimized = [right.outputs for right in reference.rights]
+    if _agree(pool, written, optimized):
+        return reference
+    if _saturates(pool, reference):
+        return _adopt(pool, reference, "This model's int8 products saturate on this CPU", _EXACT_PRODUCTS)
+    gap = compare(written, optimized, Accuracy()).fault
+    fault = f"ONNX Runtime's optimizer changes this model's answers ({gap})"
+    try:
+        if amplifies_rounding(pool, as_written, pool.feeds, written, optimized):
+            return reference._replace(
+                notes=("The model amplifies rounding, so plain ORT's answers are kept.",)
+            )
+    except WorkerError as error:
+        unknown = f"{fault}, and whether that is rounding is unknown: {error.reason}."
+        return reference._replace(
+            warnings=(*reference.warnings, unknown), is_settled=error.status == Status.FAILED
+        )
+    if found := find_workaround(partial(_gives, pool, written), context.overrides):
+        return _adopt(pool, reference, fault, found)
+    return reference._replace(warnings=(*reference.warnings, f"{fault}, at the level that `overrides` sets."))
+
+
+def _saturates(pool: WorkerPool, reference: Reference) -> bool:
+    """Return whether exact int8 products change the answer, as they do with AVX2 and no VNNI."""
+    context = pool.context
+    if not context.model.info.is_quantized or overlaps(_EXACT_PRODUCTS.settings, context.overrides):
+        return False
+    try:
+        return not _agree(pool, reference.rights, pool.answers(_with(pool, _EXACT_PRODUCTS.settings)))
+    except WorkerError:
+        return False
+
+
+def _completed(pool: WorkerPool, reference: Reference) -> Reference:
     """Add the caller's expected outputs, and what a user should know about the answers."""
-    notes, warnings = truth.notes, truth.warnings
-    if not task.seeded and (names := non_finite_outputs([each.outputs for each in truth.references])):
-        warnings += (f"{NON_FINITE} ({', '.join(names)}).",)
-    expected = task.expected or [{}] * len(task.feeds)
-    references = [each.expecting(outputs) for each, outputs in zip(truth.references, expected, strict=True)]
-    if random := ", ".join(sorted({name for reference in references for name in reference.random})):
+    workload, rights = pool.context.workload, reference.rights
+    notes, warnings = reference.notes, reference.warnings
+    if workload.feeds and (names := non_finite_outputs([right.outputs for right in rights])):
+        warnings += (f"The model gives NaN or infinity on the given inputs ({', '.join(names)}).",)
+    if not reference.is_random:
+        rights = [right._replace(random={}) for right in rights]
+    if workload.expected:
+        rights = [right.expecting(outputs) for right, outputs in zip(rights, workload.expected, strict=True)]
+    if random := ", ".join(_varying(rights)):
         notes += (
             f"The model's output is random ({random}), so only its shape, type and finiteness were checked.",
         )
-    return truth._replace(references=references, notes=notes, warnings=warnings)
+    return reference._replace(rights=rights, notes=notes, warnings=warnings)
 
 
-def _agree(references: Sequence[Reference], answers: Sequence[Any], bound: Accuracy) -> bool:
-    """A policy's stricter bound is for providers: the optimizer's ordinary rounding is no fault."""
-    return not (compare(references, answers, bound).fault and compare(references, answers, Accuracy()).fault)
+def _adopt(pool: WorkerPool, reference: Reference, fault: str, workaround: Workaround) -> Reference:
+    pool.context = pool.context.with_workaround(workaround.settings, f"{fault}, so {workaround.effect}.")
+    return reference
 
 
-def _answers(children: Children, launch: Launch) -> list[dict[str, Any]] | None:
+def _gives(pool: WorkerPool, rights: Sequence[RightAnswer] | None, settings: Settings) -> bool:
+    """Return whether the baseline runs with these settings, and gives the right answers, if known."""
     try:
-        return children.answers(launch)
-    except TrialFault:
-        return None
+        answers = pool.answers(_with(pool, settings))
+    except WorkerError as error:
+        if error.status == Status.TIMED_OUT:
+            raise
+        return False
+    return rights is None or _agree(pool, rights, answers)
 
 
-def _may_step_down(task: Task) -> bool:
-    return _LEVEL not in task.environment.overrides.session
+def _agree(pool: WorkerPool, rights: Sequence[RightAnswer], answers: Sequence[Outputs]) -> bool:
+    """A policy's stricter bound is for providers: the optimizer's ordinary rounding is no fault."""
+    return any(
+        not compare(rights, answers, bound).fault
+        for bound in (pool.context.plan.require.accuracy, Accuracy())
+    )
 
 
-def _unoptimized(task: Task) -> Launch:
-    return task.baseline.adding(session={_LEVEL: "disable"})
+def _with(pool: WorkerPool, settings: Settings) -> SessionSpec:
+    return pool.context.baseline_spec().adding(session=settings.session, config=settings.config)
 
 
-def _stepped_down(task: Task, level: str) -> Task:
-    return task.corrected(Settings(session={_LEVEL: level}, config=task.environment.correction.config))
+def _varying(rights: Sequence[RightAnswer]) -> list[str]:
+    return sorted({name for right in rights for name in right.random})

@@ -1,4 +1,4 @@
-"""Starts a trial process, and ties its life to this one's."""
+"""Starts a worker process, and ties its life to this one's."""
 
 import contextlib
 import json
@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 from policy_engine.errors import PolicyEngineError
-from policy_engine.resolver.options import IN_TRIAL
+from policy_engine.runtime.ort import IN_WORKER
 
 # -P keeps the working folder from shadowing the standard library before the parent's path is in place.
 _BOOTSTRAP = (
@@ -24,11 +24,11 @@ class CannotStart(PolicyEngineError):
 
 
 def start() -> "subprocess.Popen[bytes]":
-    """Start a process that serves `wire` on its standard streams."""
+    """Start a process that runs `worker_main` on its standard streams."""
     path = json.dumps([entry for entry in sys.path if isinstance(entry, str)])
     flags = [flag for name, flag in _INHERITED_FLAGS.items() if getattr(sys.flags, name)]
     # numpy's own pool would only slow the start and compete for the cores.
-    environment = {"ORT_DISABLE_TELEMETRY": "1", **os.environ, "OPENBLAS_NUM_THREADS": "1", IN_TRIAL: "1"}
+    environment = {"ORT_DISABLE_TELEMETRY": "1", **os.environ, "OPENBLAS_NUM_THREADS": "1", IN_WORKER: "1"}
     python = sys.executable
     if sys.platform == "win32" and sys.prefix != sys.base_prefix:
         # A venv's python.exe only launches the real one, whose process we need.
@@ -48,7 +48,7 @@ def start() -> "subprocess.Popen[bytes]":
         raise CannotStart(f"No trial process can be started ({error.strerror})") from error
 
 
-def tether(pid: int) -> contextlib.ExitStack:
+def kill_with_parent(pid: int) -> contextlib.ExitStack:
     """Return handles whose closing, also by our death, makes the system kill the process and its helpers.
 
     macOS has none. There, and where the system refuses them, the child's own watch must do.

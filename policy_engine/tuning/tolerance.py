@@ -6,6 +6,8 @@ import numpy as np
 
 from policy_engine.types.plan import Accuracy
 
+_MASK = 1e3  # a value of this size says nothing of how tiny the others are
+_DISCOUNT = 30.0
 _GAP = 10.0  # a jump in size by this factor sets masks and coordinates apart from the values below it
 
 
@@ -16,10 +18,13 @@ def allowed_errors(wanted: Any, bound: Accuracy) -> Any:
     numbers, so it is judged by the typical size of the values around it.
     """
     sizes = np.abs(wanted)
-    peak = float(sizes.max())
+    peak = float(sizes.max(where=sizes < _MASK, initial=0))
     # Capped, so that an output of tiny values cannot be answered with zeros.
     atol = min(bound.atol, peak / 10) if peak else bound.atol
-    return atol + bound.rtol * np.maximum(sizes, _typical_sizes(sizes))
+    typical = _typical_sizes(sizes)
+    # Values far larger than itself, such as the coordinates in a row of one detection, count for less.
+    floor = np.minimum(typical, np.maximum(_GAP * sizes, np.maximum(1, typical / _DISCOUNT)))
+    return atol + bound.rtol * np.maximum(sizes, floor)
 
 
 def _typical_sizes(sizes: Any) -> Any:

@@ -1,214 +1,254 @@
-"""Decides what to try, and in which order: every candidate untuned, then variants of those within reach."""
+"""Runs a context's trials in workers, and writes down what they found as a record."""
 
-import math
+import contextlib
+import os
 import time
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any, NamedTuple
 
-from policy_engine import log
-from policy_engine.runtime.options import obstacle
-from policy_engine.runtime.settings import describe, is_about_threads, layer
-from policy_engine.tuning.benchmark import Arena, Entry
-from policy_engine.tuning.builder import Unfit, Workshop
-from policy_engine.tuning.faults import is_out_of_memory
-from policy_engine.tuning.stats import TIE
-from policy_engine.tuning.task import Form
-from policy_engine.types.declarations import Settings
-from policy_engine.types.plan import Candidate
-from policy_engine.types.trial import INCONCLUSIVE, MENDABLE, Status, Trial
+from policy_engine.cache import artifacts
+from policy_engine.cache.records import Rank, Record
+from policy_engine.cache.staging import Staging
+from policy_engine.errors import ModelError
+from policy_engine.model.identity import Model
+from policy_engine.model.onnx_files import MODEL_FILE
+from policy_engine.model.workload import ASK_FOR_INPUTS, UnusableInputs, show_shapes
+from policy_engine.runtime.context import STORE_BYTES, Context
+from policy_engine.tuning import worker_calls
+from policy_engine.tuning.artifacts import compile_model
+from policy_engine.tuning.benchmark import WorkerBenchmark
+from policy_engine.tuning.builder import ModelBuilder, NoModel
+from policy_engine.tuning.checker import Checker
+from policy_engine.tuning.near_misses import offers
+from policy_engine.tuning.pool import Progress, RemoteSession, WorkerPool
+from policy_engine.tuning.reference import ModelRejected, find_reference
+from policy_engine.tuning.search import Search
+from policy_engine.tuning.worker import WorkerError
+from policy_engine.types.trial import INCONCLUSIVE, PASSING, Status, Trial, winner_of
 
-# How far behind the best a candidate may be and still be worth tuning.
-_REACH = {"rapid": 1.1, "normal": 1.25, "exhaustive": 4.0}
-_REACH_OF_REWRITES = 2.0  # times that, since they can halve a time
-_CLEAR_LOSS = 1.15
-_TUNABLE = (Status.PASSED, Status.OVER_LIMIT)
-_ERRORS = (Status.FAILED, Status.UNAVAILABLE)
+_ONE_AT_A_TIME = "Memory was short, so candidates were timed one at a time, not side by side."
+_BUSY = "The machine was busy, so speeds are uncertain."
+_IN_MEMORY = (
+    f"The model was given as bytes, so no rewritten or compiled copy is stored. {STORE_BYTES}=1 allows that."
+)
 
 
-class Tuner:
-    """Tries each candidate, and keeps its best variant."""
+class _Tools(NamedTuple):
+    pool: WorkerPool
+    staging: Staging
+    builder: ModelBuilder
+    checker: Checker
+    baseline: RemoteSession
 
-    def __init__(self, arena: Arena, workshop: Workshop, standing: dict[str, Trial]) -> None:
-        self.standing = standing
-        self.forms: dict[str, Form] = dict.fromkeys(standing, arena.task.original)  # of each best variant
-        self.settled = True
-        self.notes: list[str] = []
-        self._arena = arena
-        self._workshop = workshop
-        self._task = arena.task
-        self._changes: dict[str, Settings] = {}
-        self._remedies: dict[str, Settings] = {}  # the changes without which a candidate fails
-        self._bases: dict[str, Form] = {}  # what each candidate's rewrites start from
 
-    def run(self) -> list[Trial]:
-        candidates = self._task.plan.candidates
-        for candidate in candidates:
-            if candidate.name not in self.standing:
-                self._record(self._try_untuned(candidate))
-                self._try_remedies(candidate)
-        # Settings come first, so that the best way to run the original file is known too.
-        for tune, reach in ((self._tune_settings, 1.0), (self._tune_rewrites, _REACH_OF_REWRITES)):
-            for candidate in sorted(candidates, key=lambda each: self.standing[each.name].cost or 0):
-                if self._is_within(reach, self.standing[candidate.name]):
-                    tune(candidate)
-        self.settled &= all(
-            self.standing[name].status in _TUNABLE for name in self._arena.erred & {*self.standing}
-        )
-        return [self.standing[each.name] for each in candidates]
+class Tuner(NamedTuple):
+    """The terms on which trials run. Its methods raise CannotStart where no worker starts."""
 
-    def _try_untuned(self, candidate: Candidate) -> Trial:
-        environment = self._task.environment
-        if reason := obstacle(candidate, environment.providers):
-            return Trial.untried(candidate, Status.UNAVAILABLE, reason)
-        if self._out_of_time():
-            return Trial.untried(candidate, Status.SKIPPED, "the budget ran out before its turn")
+    deadline: float
+    progress: Progress
+    background: bool = False  # beside a service: only timings that nothing disturbed count
+
+    def measure(self, context: Context) -> Record:
+        """Try every candidate, and keep the winner's models. Raises ModelError where the model does not run.
+
+        The record has one setback if another try may end otherwise.
+        """
         try:
-            settings = environment.untuned(candidate)
-        except Exception as error:
-            return Trial.untried(candidate, Status.FAILED, f"its plugin raised {error!r}")
-        try:
-            self.forms[candidate.name] = self._workshop.form_of(candidate)
-        except Unfit as unfit:
-            self.settled &= unfit.status not in (Status.CRASHED, Status.TIMED_OUT)
-            return Trial.untried(candidate, unfit.status, str(unfit))
-        self._task.progress(f"trying {candidate.name}")
-        return self._attempt(Entry(candidate, settings, self.forms[candidate.name]))
-
-    def _try_remedies(self, candidate: Candidate) -> None:
-        """Try the provider's other forms until one passes. If none does, the first form's fault stands."""
-        name, environment = candidate.name, self._task.environment
-        first = self.standing[name]
-        # Its plugin raised, or it has no device.
-        is_hopeless = first.status == Status.FAILED and name not in self._arena.erred
-        if first.status not in MENDABLE or is_hopeless or not first.settings:  # then it reached no trial
-            return
-        try:
-            remedies = environment.remedies(candidate, first.status)
-        except Exception as error:
-            log.warn(f"provider {candidate.provider} could not list its remedies: {error!r}")
-            return
-        for remedy in remedies:
-            if self.standing[name].status in _TUNABLE or self._out_of_time():
-                return
-            held, label = self.standing[name], describe(remedy)
-            self._task.progress(f"trying {name} with {label}")
-            trial = self._attempt(
-                Entry(candidate, layer(environment.untuned(candidate), remedy), self.forms[name])
-            )
-            if trial.status in _TUNABLE:
-                self._changes[name] = self._remedies[name] = remedy
-                self.notes.append(f"{name} needs {label}. Without that, {first.reason}.")
-                held = replace(trial, variant=label, variants=held.variants)
-            else:
-                held = replace(held, reason=f"{held.reason}; with {label}, {trial.reason}")
-            cost = trial.cost if trial.status == Status.PASSED else None
-            self._record(replace(held, variants={**held.variants, label: cost}))
-        hint = environment.providers[candidate.provider].precision_hint
-        if hint and self.standing[name].status == Status.WRONG_OUTPUT:
-            self.notes.append(f"{name} may pass in full precision: {hint}.")
-
-    def _tune_settings(self, candidate: Candidate) -> None:
-        try:
-            groups = self._task.environment.variants(candidate)
-        except Exception as error:
-            log.warn(f"provider {candidate.provider} could not list its variants: {error!r}")
-            return
-        for group in groups:
-            before = self._changes.get(candidate.name, Settings())
-            for variant in group:
-                needs_calm = is_about_threads(variant)
-                if needs_calm and self._arena.busy:
-                    break
-                relative = self._try(
-                    candidate, layer(before, variant), self.forms[candidate.name], needs_calm
+            return self._measure(context)
+        except UnusableInputs as error:
+            return _unusable(context, error.message, error.help)
+        except ModelError as error:
+            if context.pin:  # known shapes let ORT check branches that never run, and some models fail that
+                record = self.measure(context._replace(pin=None))
+                return record._replace(
+                    notes=(*record.notes, f"The model could not be pinned: {error.message}")
                 )
-                if _CLEAR_LOSS < relative < math.inf and _is_ladder(group):
-                    break
+            if not isinstance(error, ModelRejected):
+                raise
+            if context.workload.feeds:
+                raise ModelError(f"the model does not run on the given inputs: {error.message}") from None
+            seeds = show_shapes(context.workload.shapes[0])
+            return _unusable(context, f"the model does not run on seeded inputs ({seeds}): {error.message}")
+        except WorkerError as error:
+            return _without_baseline(context, error)
 
-    def _tune_rewrites(self, candidate: Candidate) -> None:
-        """Try all rewrites at once, since they gain most together. Then look for any that does harm."""
-        name, workshop = candidate.name, self._workshop
-        base, tuned = self.forms[name], self._changes.get(name, Settings())
-        together = None if self._out_of_time() else workshop.rewrite(base, workshop.rewrites_for(base))
-        if together is None:
-            return
-        self._bases[name] = base
-        rewrites = together.transforms[len(base.transforms) :]
-        # What suited the original, such as a lower optimization level, may not suit the rewritten model.
-        plain = self._remedies.get(name, Settings())
-        costs = [self._try(candidate, each, together) for each in [plain, *[tuned] * (tuned != plain)]]
-        is_thorough = self._task.plan.measure.effort != "rapid" or min(costs) == math.inf
-        adding = self.forms[name] is base
-        for rewrite in rewrites if len(rewrites) > 1 and is_thorough else ():
-            kept = {*self.forms[name].transforms}
-            names = [each for each in rewrites if (adding if each == rewrite else each in kept)]
-            if not self._out_of_time() and (form := workshop.rewrite(base, names)):
-                self._try(candidate, self._changes.get(name, Settings()), form)
+    def verify(self, context: Context, held: Record) -> Record | None:
+        """Return a seeded record as real inputs leave it: without a winner if that fails on them.
 
-    def _try(self, candidate: Candidate, changes: Settings, form: Form, needs_calm: bool = False) -> float:
-        """Return a variant's cost over the best so far: 0 for the first to pass, infinite if it fails."""
-        held = self.standing[candidate.name]
-        rewrites = [name for name in form.transforms if name != candidate.transform]
-        label = ", ".join(filter(None, [" + ".join(rewrites), describe(changes)]))
-        if held.status not in _TUNABLE or label in held.variants or self._out_of_time():
-            return math.inf
-        self._task.progress(f"trying {candidate.name} with {label}")
-        to_beat = held.cost * (1 - TIE) if held.status == Status.PASSED and held.cost else None
-        entry = Entry(candidate, layer(self._task.environment.untuned(candidate), changes), form)
-        trial = self._attempt(entry, to_beat, needs_calm)
-        cost = trial.cost if trial.status == Status.PASSED else None
-        log.debug(f"{candidate.name} with {label}: {f'cost {cost:.3f}' if cost else trial.reason}")
-        added = [name for name in rewrites if name not in held.transforms]
-        if len(added) == 1 and trial.status == Status.WRONG_OUTPUT:
-            self.notes.append(f"The rewrite {added[0]} was left out on {candidate.name}: {trial.reason}.")
-        relative = math.inf if cost is None else cost * (1 - TIE) / to_beat if to_beat else 0
-        variants = {**held.variants, label: cost}
-        if relative < 1 - TIE:
-            self._changes[candidate.name], self.forms[candidate.name] = changes, form
-            unrewritten = held.unrewritten or held.summary() if rewrites else None
-            held = replace(trial, variant=describe(changes), unrewritten=unrewritten)
-        self._record(replace(held, variants=variants))
-        return relative
-
-    def _attempt(self, entry: Entry, to_beat: float | None = None, needs_calm: bool = False) -> Trial:
-        trial = self._arena.attempt(entry, to_beat, needs_calm)
-        ran_out = trial.status in _ERRORS and is_out_of_memory(trial.reason)
-        self.settled &= trial.status not in INCONCLUSIVE and not ran_out
-        return trial
-
-    def _record(self, trial: Trial) -> None:
-        self.standing[trial.candidate] = trial
-        while self._arena.lost:
-            entry, fault = self._arena.lost.pop()
-            self.settled &= fault.status not in INCONCLUSIVE
-            if held := self.standing.get(entry.candidate.name):
-                lost = Trial.untried(entry.candidate, fault.status, fault.reason)
-                # A rewritten model that fails says nothing against the original.
-                spared = held.unrewritten and entry.form.transforms == tuple(held.transforms)
-                self.standing[held.candidate] = held.without_rewrites() if spared else lost
-                if spared:
-                    self.forms[held.candidate] = self._bases[held.candidate]
-
-    def _is_within(self, reach: float, trial: Trial) -> bool:
-        if trial.status not in _TUNABLE or trial.cost is None:
-            return False
-        measure = self._task.plan.measure
-        passing = [each.cost for each in self.standing.values() if each.status == Status.PASSED and each.cost]
-        return (
-            not passing
-            or trial.cost <= min(passing) * (1 + measure.tolerance) * _REACH[measure.effort] * reach
+        Nothing is timed. None means that this settles nothing, and that measuring has to.
+        """
+        try:
+            with self._tools(context) as tools:
+                tools.checker.learn_variations(tools.baseline)
+                tools.baseline.worker.close()
+                trials = tuple(_verified(tools, held, trial) for trial in held.trials)
+        except (WorkerError, ModelError):
+            return None
+        changed = {now.status for now, then in zip(trials, held.trials, strict=True) if now != then}
+        reference, workaround = tools.checker.reference, tools.pool.context.workaround
+        if workaround != held.workaround if winner_of(trials) else Status.TIMED_OUT in changed:
+            return None
+        return held._replace(
+            created=time.time(),
+            trials=trials,
+            rank=Rank.REAL,
+            guess=None,
+            fails_on_empty=tuple(sorted({*held.fails_on_empty, *tools.checker.failing_on_empty})),
+            notes=tuple(dict.fromkeys((*held.notes, *reference.notes))),
+            warnings=reference.warnings,
+            setbacks=held.setbacks or int(not reference.is_settled or not changed.isdisjoint(INCONCLUSIVE)),
         )
 
-    def _out_of_time(self) -> bool:
-        is_late = time.monotonic() >= self._task.deadline
-        self.settled &= not is_late
-        return is_late
+    def rebuild(self, context: Context, held: Record) -> dict[str, Any]:
+        """Make a record's lost models again, or a published one's. Return the changes to the record."""
+        winner, changes = held.winner, dict[str, Any](compiled=None, to_make=None)
+        model = winner and _stored_model(context, held, winner)
+        with contextlib.suppress(WorkerError, ModelError, NoModel), self._tools(context) as tools:
+            if winner and not model:
+                proven = (
+                    held.transformed.files if held.transformed else (held.to_make or {}).get("transformed")
+                )
+                changes["transformed"] = _remade(tools, winner, proven)
+                model = _stored_model(context, held._replace(**changes), winner)
+            if winner and model and winner.transforms:
+                changes["signature"] = tools.checker.reference.signature
+            if winner and model and not context.plan.candidate(winner.candidate).is_lossy:
+                tools.checker.learn_variations(tools.baseline)
+                changes["compiled"] = _compiled(tools, winner, model)
+        if winner and not model:  # real inputs will make it again
+            changes |= {"transformed": None, "setbacks": held.setbacks or 1}
+        return changes
+
+    def _measure(self, context: Context) -> Record:
+        self.progress("measuring the CPU baseline")
+        with self._tools(context) as tools:
+            pool, builder, reference = tools.pool, tools.builder, tools.checker.reference
+            context = pool.context
+            benchmark = WorkerBenchmark(pool, builder, tools.checker, self.background)
+            baseline = benchmark.measure_baseline(tools.baseline)
+            search = Search(context, benchmark, lambda: self.deadline - time.monotonic(), self.progress)
+            trials = search.run(baseline, context.may_store_model, reference.is_random)
+            compiled = transformed = None
+            if winner := winner_of(trials):
+                config = context.config_of(winner)
+                compiled = _compiled(tools, winner, builder.model_of(config))
+                transformed = builder.keep(config) if config.transforms else None
+        notes = [
+            *reference.notes,
+            *search.notes,
+            *offers(benchmark.near_misses, winner, context.plan.measure),
+        ]
+        notes += builder.notes
+        failed_probes = ", ".join(context.failed_probes)
+        circumstances = {
+            _ONE_AT_A_TIME: pool.one_at_a_time,
+            _BUSY: benchmark.was_disturbed,
+            _IN_MEMORY: not context.may_store_model,
+            f"Facts may be missing, since a probe failed: {failed_probes}.": failed_probes,
+        }
+        notes += (note for note, holds in circumstances.items() if holds)
+        is_settled = reference.is_settled and search.is_settled and builder.is_settled
+        return context.record(
+            trials,
+            source="measured",
+            notes=tuple(dict.fromkeys(notes)),
+            warnings=reference.warnings,
+            guess=_guess(context),
+            setbacks=int(not (winner and is_settled) or benchmark.was_disturbed or bool(failed_probes)),
+            fails_on_empty=tuple(sorted(tools.checker.failing_on_empty)),
+            pinned=context.pin is not None,
+            compiled=compiled,
+            transformed=transformed,
+            signature=reference.signature if transformed or context.siblings else None,
+        )
+
+    @contextlib.contextmanager
+    def _tools(self, context: Context) -> Iterator[_Tools]:
+        with (
+            Staging(context.store) as staging,
+            WorkerPool(context, self.deadline, self.progress) as pool,
+            ModelBuilder(pool, staging) as builder,
+        ):
+            reference, baseline = find_reference(pool)
+            if baseline.worker.is_closed:
+                baseline = pool.open_baseline().warm_up(pool.feeds)
+            yield _Tools(pool, staging, builder, Checker(pool, builder, reference), baseline)
 
 
-def _is_ladder(group: list[Settings]) -> bool:
-    """Steps of one number, such as a thread count: after a clear loss, further steps only lose more."""
-    changes = [{**each.options, **each.session, **each.config} for each in group]
-    values = [value for change in changes for value in change.values()]
-    one_setting = len({name for change in changes for name in change}) == 1
+def _compiled(tools: _Tools, winner: Trial, model: Model) -> artifacts.Artifact | None:
+    tools.pool.close_sessions()
+    tools.builder.close_worker()
+    config, startup = tools.pool.context.config_of(winner), (winner.startup_ms or 0) / 1e3
+    return compile_model(tools.pool, tools.checker, tools.staging, config, model, startup)
+
+
+def _remade(tools: _Tools, winner: Trial, proven: Mapping[str, str] | None) -> artifacts.Artifact | None:
+    """Return the winner's model made again. Only the same bytes are still proven."""
+    made = tools.builder.keep(tools.pool.context.config_of(winner)) if proven else None
+    if made and made.files != proven:
+        artifacts.discard(tools.pool.context.store, made)
+        return None
+    return made
+
+
+def _stored_model(context: Context, record: Record, trial: Trial) -> Model | None:
+    """Return a trial's model, or None where that is a transformed one that the cache has lost."""
+    if not trial.transforms:
+        return context.model
+    folder = record.transformed and artifacts.locate(context.store, record.transformed)
+    return context.model._replace(source=os.path.join(folder, MODEL_FILE), files=()) if folder else None
+
+
+def _verified(tools: _Tools, record: Record, trial: Trial) -> Trial:
+    """Return a passing trial, with a new status if any form that it may serve in fails now."""
+    if trial.status not in PASSING:
+        return trial
+    context, checker = tools.pool.context, tools.checker
+    forms: list[tuple[Trial, tuple[Any, ...]]] = [(trial.without_rewrites(), ())]
+    if trial.status == Status.CHOSEN and trial.transforms:
+        forms.append((trial, ()))
+    if trial.status == Status.CHOSEN and (
+        folder := record.compiled and artifacts.locate(context.store, record.compiled)
+    ):
+        forms.append((trial, (worker_calls.open_compiled, folder)))
+    tools.pool.progress(f"checking {trial.candidate} on these inputs")
+    for form, how in forms:
+        config, model = context.config_of(form), _stored_model(context, record, form)
+        if not model:
+            return replace(trial, status=Status.UNAVAILABLE, reason="its model is lost", unrewritten=None)
+        try:
+            with tools.pool.open(model, context.spec(config), *how) as session:
+                wrong = checker.check_samples(config, session.warm_up(tools.pool.feeds)).fault
+                fault = (Status.WRONG_OUTPUT, wrong) if wrong else checker.check_variations(config, session)
+        except WorkerError as error:
+            fault = error.status, error.reason
+        if fault:
+            return replace(trial, status=fault[0], reason=fault[1], unrewritten=None)
+    return trial
+
+
+def _guess(context: Context) -> str | None:
+    workload = context.workload
+    shapes = show_shapes({name: workload.shapes[0][name] for name in workload.guessed})
     return (
-        one_setting and all(type(value) is int for value in values) and values == sorted(values, reverse=True)
+        f"Input sizes were guessed ({shapes}); pass inputs or shapes to measure the real ones."
+        if shapes
+        else None
     )
+
+
+def _unusable(context: Context, cause: str, help: str | None = ASK_FOR_INPUTS) -> Record:
+    note = f"{cause[:1].upper()}{cause[1:]}." + (f" To measure, {help}." if help else "")
+    return context.untried("there are no inputs to run", note)._replace(unusable=cause, setbacks=1)
+
+
+def _without_baseline(context: Context, error: WorkerError) -> Record:
+    trials = [
+        Trial.untried(candidate, error.status, error.reason)
+        if candidate == context.baseline
+        else Trial.untried(candidate, Status.SKIPPED, "the baseline gave no reference to compare with")
+        for candidate in context.plan.candidates
+    ]
+    notes = (f"The CPU baseline did not finish: {error.reason}.",)
+    return context.record(trials, source="measured", notes=notes, guess=_guess(context), setbacks=1)

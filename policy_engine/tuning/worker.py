@@ -1,4 +1,4 @@
-"""The parent's handle on a trial process."""
+"""A worker: a child process in which a session may crash or hang at no cost to its parent."""
 
 import contextlib
 import os
@@ -12,11 +12,14 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from policy_engine.errors import PolicyEngineError
+from policy_engine.facts.cgroups import available_memory, memory_limit
+from policy_engine.facts.hosts import LocalHost
 from policy_engine.model.watched_files import ModelChanged
-from policy_engine.tuning.spawning import CannotStart, start, tether
+from policy_engine.tuning.spawning import CannotStart, kill_with_parent, start
+from policy_engine.tuning.worker_calls import close_session
 from policy_engine.tuning.worker_main import GREETING
 from policy_engine.types.trial import Status
 
@@ -25,27 +28,47 @@ _PARTING = 2.0  # seconds for a session to close, and again for its process to e
 # As ORT says it, as it does on Windows, and as OpenVINO does.
 _WHAT_IS_MISSING = r"Failed to load library|Error loading|Device \S+ is not available"
 _LOG_PREFIX = re.compile(r"\x1b\[[0-9;]*m|\d{4}-\d\d-\d\d [\d:.]+ \[[A-Z]:onnxruntime[^]]*\] ")
+# As ORT's arena, C++, Python, CUDA, cuBLAS, Vulkan, Direct3D and the kernel's killer put it.
+_OUT_OF_MEMORY = re.compile(
+    r"failed to allocate|available memory of|bad.alloc|MemoryError|unable to allocate|ALLOC_FAILED"
+    r"|out.?of.?(device.)?memory|8007000E|SIGKILL",
+    re.IGNORECASE,
+)
+_MEMORY_POLL = 0.01  # seconds
+_MOST_RESERVED = 256 * 2**20
 
 
-class TrialFault(Exception):
-    """A child did not do what it was asked. `status` is the trial's."""
+class Deadline(NamedTuple):
+    """When a worker must have answered, on the monotonic clock, and what to say if it has not."""
+
+    time: float
+    reason: str = "no answer in time"
+
+
+class WorkerError(Exception):
+    """A worker did not do what it was asked, and has ended. `status` is its trial's."""
 
     def __init__(
-        self, child: "Child", status: Status, reason: str, error: PolicyEngineError | None = None
+        self, worker: "Worker", status: Status, reason: str, raised: PolicyEngineError | None = None
     ) -> None:
         super().__init__(reason)
-        self.child = child
+        self.worker = worker
         self.status = status
         self.reason = reason
-        self.error = error  # what it raised, where that was one of ours
+        self.raised = raised  # where that was an error of the engine's own
+
+    @property
+    def is_out_of_memory(self) -> bool:
+        return bool(_OUT_OF_MEMORY.search(self.reason))
 
 
-class Child:
-    """Calls the functions of `jobs` in another process. Only an explicit reply counts as success."""
+class Worker:
+    """Calls functions in another process. Only an explicit reply counts as success."""
 
     def __init__(self) -> None:
         self._process = start()
-        self._tether = tether(self._process.pid)
+        self._kill_handles = kill_with_parent(self._process.pid)
+        self.is_closed = False
         self._is_idle = False  # it has answered its last call
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[tuple[Status, Any] | None] = queue.SimpleQueue()
@@ -62,7 +85,7 @@ class Child:
             self._process.__exit__(None, None, None)
             raise CannotStart(f"No trial process can be started ({error})") from error
 
-    def __enter__(self) -> "Child":
+    def __enter__(self) -> "Worker":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -76,23 +99,29 @@ class Child:
     def has_replied(self) -> bool:
         return not self._replies.empty()
 
-    def call(self, deadline: float, job: str, *arguments: Any) -> Any:
-        self.send(job, *arguments)
+    def call(self, deadline: Deadline, function: Callable[..., Any], *arguments: Any) -> Any:
+        self.send(function, *arguments)
         return self.receive(deadline)
 
-    def send(self, job: str | Callable[..., Any], *arguments: Any) -> None:
+    def send(self, function: Callable[..., Any], *arguments: Any) -> None:
         self._is_idle = False
         self._signal("SIGCONT")
-        self._requests.put(pickle.dumps((job, arguments), pickle.HIGHEST_PROTOCOL))
+        self._requests.put(pickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL))
 
-    def receive(self, deadline: float) -> Any:
-        try:
-            reply = self._replies.get(timeout=min(threading.TIMEOUT_MAX, max(0, deadline - time.monotonic())))
-        except queue.Empty:
-            self.close()
-            raise TrialFault(self, Status.TIMED_OUT, "no answer in time") from None
+    def receive(self, deadline: Deadline, memory_poll: float = _MEMORY_POLL) -> Any:
+        """Return the reply. Meanwhile, end the worker before it takes the last of the memory."""
+        while True:
+            with contextlib.suppress(queue.Empty):
+                reply = self._replies.get(timeout=min(memory_poll, max(0, deadline.time - time.monotonic())))
+                break
+            if time.monotonic() >= deadline.time:
+                self.close()
+                raise WorkerError(self, Status.TIMED_OUT, deadline.reason)
+            if _is_memory_short():
+                self.close()
+                raise WorkerError(self, Status.SKIPPED, "it was stopped before the machine ran out of memory")
         if reply is None:
-            raise TrialFault(self, Status.CRASHED, self._cause_of_death())
+            raise WorkerError(self, Status.CRASHED, self._cause_of_death())
         status, value = reply
         self._is_idle = True
         if status == Status.PASSED:
@@ -105,7 +134,7 @@ class Child:
         # ORT names a missing library, and OpenVINO a missing device, only in the log.
         if status == Status.UNAVAILABLE and (logged := last_words(self._output, _WHAT_IS_MISSING)):
             reason = f"{reason.split(':')[0]}: {logged}"
-        raise TrialFault(self, status, _brief(reason), error)
+        raise WorkerError(self, status, _brief(reason), error)
 
     def silence(self) -> None:
         """Keep its spinning threads off the cores until the next call."""
@@ -115,14 +144,17 @@ class Child:
 
     def close(self) -> None:
         """End the process. An idle one first closes its session: only that deletes Core ML's files."""
+        if self.is_closed:
+            return
+        self.is_closed = True
         if self._is_idle:
-            self.send("close_session")
+            self.send(close_session)
             with contextlib.suppress(queue.Empty):
                 self._replies.get(timeout=_PARTING)
         self._signal("SIGKILL")
         self._process.kill()
         self._requests.put(None)
-        self._tether.close()
+        self._kill_handles.close()
         # A process stuck in a driver cannot be killed, and must not take the caller with it.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(_PARTING)
@@ -138,7 +170,7 @@ class Child:
         self.close()
         code = self._process.returncode or 0
         if code < 0:
-            name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
+            name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
             cause = f"its process was killed by {name}"
         else:
             cause = f"its process exited with {code} before it answered"
@@ -170,6 +202,14 @@ class Child:
         with contextlib.suppress(OSError), self._process.stderr as pipe:
             while chunk := os.read(pipe.fileno(), 16384):
                 self._output.append(chunk)
+
+
+def _is_memory_short() -> bool:
+    """Return whether what is left to the application is at stake: a tenth of the limit, up to 256 MiB."""
+    free = available_memory(LocalHost())
+    if free is None or free >= _MOST_RESERVED:
+        return False
+    return free < (memory_limit(LocalHost()) or 10 * _MOST_RESERVED) / 10
 
 
 def last_words(output: Iterable[bytes], start: str = "") -> str:

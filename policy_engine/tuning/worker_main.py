@@ -1,4 +1,4 @@
-"""The main loop of a trial process: pickled calls in, pickled replies out.
+"""The main loop of a worker: pickled calls in, pickled replies out.
 
 Everything crosses by pipe, so feeds never touch a disk and a kill leaves no file behind.
 """
@@ -10,12 +10,13 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from policy_engine.errors import PolicyEngineError
 from policy_engine.runtime.options import Unavailable
 from policy_engine.runtime.ort import import_ort
-from policy_engine.tuning import worker_calls
 from policy_engine.types.trial import Status
 
 GREETING = b"ort-policy trial\n"
@@ -24,27 +25,29 @@ _PR_SET_PDEATHSIG = 1
 
 def serve(parent: int) -> None:
     _die_with(parent)
+    with contextlib.suppress(OSError):  # where memory runs out, the kernel kills this and not the application
+        Path("/proc/self/oom_score_adj").write_text("1000")
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # Whatever a provider prints or reads must stay out of the conversation.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     replies.write(GREETING)
     replies.flush()
-    with contextlib.suppress(PolicyEngineError):  # the first job reports it
+    with contextlib.suppress(PolicyEngineError):  # the first call reports it
         import_ort()
     while True:
         try:
-            job, arguments = pickle.load(requests)
+            function, arguments = pickle.load(requests)
         except EOFError:
             os._exit(0)
-        replies.write(pickle.dumps(_perform(job, arguments), pickle.HIGHEST_PROTOCOL))
+        replies.write(pickle.dumps(_perform(function, arguments), pickle.HIGHEST_PROTOCOL))
         replies.flush()
         del arguments
 
 
-def _perform(job: Any, arguments: tuple[Any, ...]) -> tuple[Status, Any]:
+def _perform(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Status, Any]:
     try:
-        return Status.PASSED, (job if callable(job) else getattr(worker_calls, job))(*arguments)
+        return Status.PASSED, function(*arguments)
     except PolicyEngineError as error:
         return Status.UNAVAILABLE if isinstance(error, Unavailable) else Status.FAILED, error
     except Exception as error:

@@ -1,31 +1,33 @@
-"""A decision: what was chosen, why, and how to open it."""
+"""A decision: what was chosen, and why."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
 
-from policy_engine.cache.digests import short_id
-from policy_engine.cache.records import Record
-from policy_engine.errors import NoCandidateError, PolicyEngineError
-from policy_engine.policy.values import facts_to_json
-from policy_engine.runtime import options
-from policy_engine.types.declarations import Facts
-from policy_engine.types.trial import Status, Trial, winner_of
+from policy_engine.types.declarations import Facts, facts_to_json
+from policy_engine.types.plan import Candidate, Plan
+from policy_engine.types.trial import Trial
 from policy_engine.wording import PROVISIONAL, SOURCES, detail_lines, format_duration
 
 if TYPE_CHECKING:
     import onnxruntime
 
-    from policy_engine.api import Engine
-    from policy_engine.resolver.context import Problem
-
 FORMAT = 1
-Failures = Mapping[str, tuple[Status, str]]  # candidates that failed outside a trial, each with the reason
 
 
+class Opener(Protocol):
+    """Turns a decision into ORT's objects."""
+
+    def create_session(self, decision: "Decision") -> Any: ...
+    def session_options(self) -> Any: ...
+    def providers(self) -> list[Any]: ...
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Decision:
     """How one model runs on this machine, and why. `Engine.decide` makes it.
 
-    It holds no session, so it is safe to make before a fork, and can be pickled for a worker.
+    It holds no session and none of the caller's samples. So it is safe to make before a fork, and can be
+    pickled for a worker.
 
     Attributes:
         model: The model's name.
@@ -42,71 +44,37 @@ class Decision:
         seconds: How long deciding took.
     """
 
-    _engine: "Engine"
-
-    def __init__(
-        self,
-        problem: "Problem",
-        record: Record,
-        launch: options.Launch,
-        trials: tuple[Trial, ...],
-        *,
-        plain: options.Launch | None,
-        provisional: bool,
-        warnings: Sequence[str],
-        failures: Failures,
-        crashes: Mapping[str, int],
-    ) -> None:
-        self.model: str = problem.model.name
-        self.model_id: str = short_id(problem.model.digest)
-        self.candidate: str = launch.candidate.name
-        self.provider: str = launch.candidate.provider
-        self.rule: str | None = problem.plan.rule
-        self.release: str | None = problem.release and problem.release.partition("-")[0]
-        self.source: str = record.source if winner_of(trials) else "fallback"
-        self.trials: tuple[Trial, ...] = trials
-        self.notes: tuple[str, ...] = (*record.warnings, *record.notes)
-        self.provisional: bool = provisional
-        self.facts: Facts = problem.environment.facts
-        self.seconds: float = 0.0
-        self._problem = problem
-        self._record = record
-        self._launch = launch
-        self._plain = plain  # the best way that passed to run the original file
-        self._warnings = warnings
-        self._failures = failures
-        self._crashes = crashes
+    model: str
+    model_id: str
+    candidate: str
+    provider: str
+    rule: str | None
+    release: str | None
+    source: str
+    trials: tuple[Trial, ...]
+    notes: tuple[str, ...]
+    provisional: bool
+    facts: Facts
+    seconds: float
+    _settings: Candidate  # the winner, with every setting that its session gets
+    _plan: Plan
+    _opener: Opener
 
     def __repr__(self) -> str:
         return f"<Decision {self.model}: {self.candidate} ({self.source})>"
 
     def create_session(self) -> "onnxruntime.InferenceSession":
         """Open a session. Its attribute `decision` is this one, or a new one if this no longer opens."""
-        return self._engine._open(self)
+        return self._opener.create_session(self)
 
     def session_options(self) -> "onnxruntime.SessionOptions":
         """Return new options, with the providers on them, for the best way to run the original file."""
-        return options.session_options(self._for_original(True), self._problem.environment.providers)
+        return self._opener.session_options()
 
     @property
     def providers(self) -> list[Any]:
         """The same for code that takes only `providers=`. Raises where that cannot express the provider."""
-        return options.providers_argument(self._for_original(False), self._problem.environment.providers)
-
-    def _for_original(self, can_pin_by_name: bool) -> options.Launch:
-        if self._plain is None:
-            raise NoCandidateError(
-                f"only another model passed in place of {self.model}, and the policy allows no fallback",
-                "call decision.create_session()",
-            )
-        pin, provider = self._plain.pin, self._problem.environment.providers[self._plain.candidate.provider]
-        if pin and provider.static_shapes and not (can_pin_by_name and pin.by_name):
-            raise PolicyEngineError(
-                f"{provider.name} would take no node of the original model, whose shapes are open",
-                "call decision.create_session(), which pins them",
-            )
-        self._engine._reporter.started(self)  # the caller opens the session, so this is the last sign of it
-        return self._plain
+        return self._opener.providers()
 
     def explain(self) -> str:
         """Return the decision as text for a person: the winner, each trial, and the notes."""
@@ -123,7 +91,7 @@ class Decision:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the decision as plain data that follows `decision.schema.json`."""
-        plan = self._problem.plan.work()
+        plan = self._plan.work()
         return {
             "version": FORMAT,
             "model": self.model,
@@ -135,7 +103,7 @@ class Decision:
             "source": self.source,
             "provisional": self.provisional,
             "seconds": self.seconds,
-            "settings": self._launch.candidate.to_dict(),
+            "settings": self._settings.to_dict(),
             "measure": plan["measure"],
             "require": plan["require"],
             "trials": [trial.to_dict() for trial in self.trials],

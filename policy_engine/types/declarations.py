@@ -17,6 +17,13 @@ FactValue = Scalar | frozenset[str]  # a version is its text; a set's members ar
 Facts = Mapping[str, FactValue]
 
 
+def facts_to_json(facts: Facts) -> dict[str, Any]:
+    return {
+        name: sorted(value) if isinstance(value, frozenset) else value
+        for name, value in sorted(facts.items())
+    }
+
+
 @dataclass(frozen=True)
 class Fact:
     """Something that a policy can match.
@@ -63,6 +70,11 @@ class Settings:
     options: Mapping[str, Scalar] = field(default_factory=dict)
     session: Mapping[str, Scalar] = field(default_factory=dict)
     config: Mapping[str, str] = field(default_factory=dict)
+
+    def __hash__(self) -> int:
+        return hash(
+            tuple(frozenset(entries.items()) for entries in (self.options, self.session, self.config))
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,6 +165,7 @@ class Transform:
     apply: Callable[..., "ModelProto | None"]
     calibrates: bool = False  # `apply` also takes a list of real feeds, which then do not judge the result
     doc: str = ""
+    version: int = 1  # raise it when `apply` comes to make another model, so that cached ones are made again
 
 
 class Blocker(NamedTuple):

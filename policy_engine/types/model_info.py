@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+_RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial", "Sampling")
+_QUANTIZED_OPERATORS = ("uantize", "QLinear", "Integer", "NBits", "QGemm")
+
 
 class Tensor(NamedTuple):
     """An input or output of a model."""
@@ -29,3 +32,12 @@ class ModelInfo(NamedTuple):
     outputs: tuple[Tensor, ...]
     external_files: tuple[str, ...]  # relative to the model's folder
     ort_format: bool = False  # an .ort file, which is optimized already and cannot be rewritten
+
+    @property
+    def is_random(self) -> bool:
+        """Whether it has an operator that draws random numbers."""
+        return any(op.startswith(_RANDOM_OPERATORS) for op in self.ops)
+
+    @property
+    def is_quantized(self) -> bool:
+        return any(word in op for op in self.ops for word in _QUANTIZED_OPERATORS)

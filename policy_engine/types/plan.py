@@ -7,7 +7,7 @@ Durations are seconds, sizes are bytes and shares are fractions of 1.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from policy_engine.types.declarations import Scalar
+from policy_engine.types.declarations import CPU, Scalar
 
 _NONE: Mapping[str, Any] = {}
 
@@ -63,6 +63,11 @@ class Candidate(NamedTuple):
         return bool(self.transform or self.model)
 
     @property
+    def is_baseline(self) -> bool:
+        """Whether it is the CPU provider with nothing set."""
+        return self._replace(name=BASELINE.name, accuracy=None) == BASELINE
+
+    @property
     def chain(self) -> tuple["Candidate", ...]:
         return (self, *self.then)
 
@@ -83,6 +88,9 @@ class Candidate(NamedTuple):
             then=tuple(map(cls.from_dict, data["then"])),
             accuracy=_accuracy_from(data["accuracy"]) if data["accuracy"] else None,
         )
+
+
+BASELINE = Candidate(CPU, CPU)
 
 
 class Exclusion(NamedTuple):
@@ -108,7 +116,7 @@ class Plan(NamedTuple):
         return {link.provider for candidate in self.candidates for link in candidate.chain}
 
     def candidate(self, name: str) -> Candidate:
-        return next(each for each in self.candidates if each.name == name)
+        return next(candidate for candidate in self.candidates if candidate.name == name)
 
     def work(self) -> dict[str, Any]:
         """The part that measurements depend on. Renaming a rule or rewording a deny leaves it alone."""

@@ -32,18 +32,10 @@ class Status(StrEnum):
 PASSING = (Status.PASSED, Status.CHOSEN, Status.SLOWER, Status.NOT_PREFERRED)
 INCONCLUSIVE = (Status.SKIPPED, Status.CRASHED, Status.TIMED_OUT)  # another try may end otherwise
 MENDABLE = (Status.WRONG_OUTPUT, Status.LOW_COVERAGE, Status.FAILED)  # another form may pass
-_SUMMARY = {
-    "status",
-    "reason",
-    "variant",
-    "settings",
-    "transforms",
-    "cost",
-    "speedup",
-    "latency_ms",
-    "p95_ms",
-}
-_SUMMARY |= {"memory_bytes", "device_memory_bytes", "startup_ms"}
+_SUMMARY = (
+    *("status", "reason", "variant", "settings", "transforms", "cost", "speedup"),
+    *("latency_ms", "p95_ms", "startup_ms", "memory_bytes", "device_memory_bytes"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +75,13 @@ class Trial:
         """Return a trial that has no figures."""
         return cls(candidate=candidate.name, provider=candidate.provider, status=status, reason=reason)
 
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Trial":
+        """Return a stored trial, without the keys that a later release added."""
+        known = {field.name: data[field.name] for field in fields(cls) if field.name in data}
+        known["status"] = Status(data["status"])
+        return cls(**known)
+
     def summary(self) -> dict[str, Any]:
         """Return the fields that `unrewritten` keeps."""
         return {name: value for name, value in self.to_dict().items() if name in _SUMMARY}
@@ -91,21 +90,12 @@ class Trial:
         """Return the candidate's best variant that needs no rewrite."""
         if not self.unrewritten:
             return self
-        kept = {**self.unrewritten, "status": Status(self.unrewritten["status"])}
-        return Trial(candidate=self.candidate, provider=self.provider, variants=self.variants, **kept)
+        shared = {"candidate": self.candidate, "provider": self.provider, "variants": self.variants}
+        return Trial.from_dict({**shared, **self.unrewritten})
 
     def to_dict(self) -> dict[str, Any]:
         """Return the trial as plain data, as it stands in `Decision.to_dict()`."""
         return asdict(self) | {"status": str(self.status)}
-
-
-def read_trials(entries: Sequence[Mapping[str, Any]]) -> tuple[Trial, ...]:
-    """Return stored trials, without the keys that a later release added."""
-    known = {each.name for each in fields(Trial)} - {"status"}
-    return tuple(
-        Trial(status=Status(entry["status"]), **{key: entry[key] for key in known & entry.keys()})
-        for entry in entries
-    )
 
 
 def winner_of(trials: Sequence[Trial]) -> Trial | None:

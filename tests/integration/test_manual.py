@@ -25,6 +25,7 @@ def words(line):
 
 
 @pytest.mark.external
+@pytest.mark.long
 def test_the_tutorial(tmp_path):
     page = (ROOT / "docs/tutorial.md").read_text()
     write_files(tmp_path, dict(re.findall(r" as `(\S+)`:\n\n```yaml\n(.*?)```", page, re.S)))

@@ -40,7 +40,7 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("publish", [built_wheel, git_url])
+@pytest.mark.parametrize("publish", [built_wheel, pytest.param(git_url, marks=pytest.mark.long)])
 def test_an_install_tunes_a_model(publish, source, conv_model, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     programs = tmp_path / "venv" / "bin"
@@ -58,6 +58,7 @@ def test_an_install_tunes_a_model(publish, source, conv_model, tmp_path, monkeyp
     assert (tmp_path / "policy" / schema).read_bytes() == (ROOT / "schemas" / schema).read_bytes()
 
 
+@pytest.mark.long
 def test_a_frozen_application_decides_by_rules_and_says_so(source, conv_model, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     programs = tmp_path / "venv" / "bin"

@@ -90,10 +90,11 @@ rules: [{id: all, prefer: [%s], measure: {effort: rapid}}]
 """
 # At idle priority, tuning would wait for as long as other programs keep the cores busy.
 UNHINDERED = """
-import os
+import os, sys
 from policy_engine.tuning import stats
-os.setpriority = os.sched_setscheduler = lambda *_: None
-stats._DISTURBED = 2
+if "pytest" not in sys.modules:  # where it would outlast the test
+    os.setpriority = os.sched_setscheduler = lambda *_: None
+    stats._DISTURBED = 2
 """
 
 

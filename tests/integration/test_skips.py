@@ -9,8 +9,8 @@ from tests.support.skips import ALLOWED
 
 SUITE = {
     "pytest.ini": "",
-    "tests/faults/test_module.py": "import pytest\npytest.importorskip('an_absent_module')",
-    "tests/faults/test_cache.py": """
+    "tests/integration/faults/test_module.py": "import pytest\npytest.importorskip('an_absent_module')",
+    "tests/integration/faults/test_cache.py": """
 import pytest
 def test_listed(): pytest.skip("this system allows no private mounts")
 def test_for_another_reason(): pytest.skip("no time")
@@ -26,7 +26,7 @@ def test_expected_to_fail(): assert False
     ("ci", "summary"), [("true", "1 failed, 1 skipped, 1 xfailed, 2 errors"), ("", "4 skipped, 1 xfailed")]
 )
 def test_in_ci_only_a_listed_test_may_skip(tmp_path, ci, summary):
-    write_files(tmp_path, SUITE | {"conftest.py": (ROOT / "tests/skips.py").read_text()})
+    write_files(tmp_path, SUITE | {"conftest.py": (ROOT / "tests/support/skips.py").read_text()})
     command = [
         sys.executable,
         "-m",

@@ -60,3 +60,11 @@ def run_python(code, *arguments, **keywords):
         output, _ = process.communicate(timeout=300)
     assert process.returncode == 0, output
     return json.loads(output.splitlines()[-1])
+
+
+def selection_of(decision):
+    return decision._opener.selection
+
+
+def record_of(decision):
+    return selection_of(decision).record

@@ -22,14 +22,19 @@ ALLOWED = (
         "a container may forbid user namespaces",
     ),
     (
-        "tests/unit/plugins/test_probes.py::test_registering_a_plugin_library_changes_no_ort_fact",
+        "tests/unit/plugins/probes/test_probes.py::test_registering_a_plugin_library_changes_no_ort_fact",
         "could not import 'onnxruntime_ep_openvino'",
         "OpenVINO has no wheel for some platforms, and the Makefile carries on without it",
     ),
     (
-        "tests/unit/plugins/test_real_providers.py::test_a_missing_cuda_library_is_named",
+        "tests/unit/plugins/providers/test_real_providers.py::test_a_missing_cuda_library_is_named",
         "CUDA is installed here",
         "it needs a machine without CUDA",
+    ),
+    (
+        "tests/integration/resolver/test_proof.py::",
+        "this ONNX Runtime does not show the fault",
+        "a later release may mend it, and a race needs two cores",
     ),
 )
 

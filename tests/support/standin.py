@@ -3,13 +3,14 @@
 Each runs on ORT's CPU provider, and misbehaves as its options say once it is attached.
 """
 
+import math
 import os
 import signal
 import time
 from pathlib import Path
 
 from policy_engine.plugin import Flag, Option, Provider, Settings, hookimpl
-from policy_engine.resolver.options import IN_TRIAL
+from policy_engine.runtime.ort import IN_WORKER
 
 SOURCE = "from tests.support.standin import *"
 FAULTS = {
@@ -36,7 +37,7 @@ def _translate(options, from_wheel):
 
 def _preload():
     """The engine calls this just before it attaches a provider, once its options are translated."""
-    in_trial = IN_TRIAL in os.environ
+    in_trial = IN_WORKER in os.environ
     if not in_trial and os.environ.get("STANDIN_SERVING"):
         FAULTS[os.environ["STANDIN_SERVING"]]()
     if os.environ.get("STANDIN_GONE"):
@@ -83,16 +84,19 @@ def _wrap_run(options):
         end = time.perf_counter() + options.get("burn_ms", 0) / 1e3
         while time.perf_counter() < end:
             pass
-        negative = any(value.min() < 0 for value in arguments[1].values())
-        error = options.get("error", 0) + negative * options.get("error_below_zero", 0)
+        values = arguments[1].values()
+        if "on_empty" in options and any(value.size == 0 for value in values):
+            FAULTS[options["on_empty"]]()
+        is_low = any((value < options.get("wrong_below", -math.inf)).any() for value in values)
+        error = options.get("error", 0) + is_low
         return [output + error for output in real(self, *arguments)]
 
     onnxruntime.InferenceSession.run = run
 
 
 OPTIONS = {
-    **dict.fromkeys(("on_open", "on_run", "touch", "fault_file"), Option("text")),
-    **dict.fromkeys(("sleep_ms", "burn_ms", "error", "error_below_zero"), Option("float")),
+    **dict.fromkeys(("on_open", "on_run", "on_empty", "touch", "fault_file"), Option("text")),
+    **dict.fromkeys(("sleep_ms", "burn_ms", "error", "wrong_below"), Option("float")),
     **dict.fromkeys(("after", "ballast", "stall_every", "vram"), Option("int")),
 }
 

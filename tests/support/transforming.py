@@ -48,7 +48,48 @@ def _garbled(model):
     return model
 
 
+def _ending_in(*nodes):
+    """Fast, and right on the samples that tests give: these nodes make `y` from the right answer."""
+
+    def apply(model):
+        from onnx import parser
+
+        _without_ballast(model).graph.node[-1].output[0] = "right"
+        model.graph.node.extend(map(parser.parse_node, nodes))
+        return model
+
+    return apply
+
+
+def _folded(scale):
+    """Fast, and it rounds otherwise: it multiplies by the product of `gain` and `vast` at once."""
+
+    def apply(model):
+        from onnx import numpy_helper
+
+        weights = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
+        first, second = (node for node in model.graph.node if node.op_type == "Mul")
+        model.graph.initializer.append(
+            numpy_helper.from_array(weights["gain"] * weights["vast"] * scale, "both")
+        )
+        second.input[:] = ["x", "both"]
+        model.graph.node.remove(first)
+        return model
+
+    return apply
+
+
 REWRITES = {
+    "positive-only": _ending_in("y = Abs(right)"),
+    "one-row-only": _ending_in("rows = Constant<value = int64[2] {1, 3}>()", "y = Reshape(right, rows)"),
+    "never-empty": _ending_in(
+        "at = Constant<value = int64[1] {0}>()",
+        "first = Gather(right, at)",
+        "zero = Sub(first, first)",
+        "y = Add(right, zero)",
+    ),
+    "fold": _folded(1),
+    "misfold": _folded(1.01),
     "lighten": _without_ballast,
     "burden": _with_more_ballast,
     "garbles": _garbled,

@@ -8,13 +8,13 @@ from .performance import PROPERTIES, ratio
 
 def _read(host: Host) -> dict[str, object]:
     found = read_properties(host)
-    return {each.fact: ratio(found[name]) for name, each in PROPERTIES.items() if name in found}
+    return {entry.fact: ratio(found[name]) for name, entry in PROPERTIES.items() if name in found}
 
 
 @hookimpl
 def ort_policy_probes() -> list[Probe]:
     facts = [
-        Fact(each.fact, "float", f"the property {name}", keyed=False) for name, each in PROPERTIES.items()
+        Fact(entry.fact, "float", f"the property {name}", keyed=False) for name, entry in PROPERTIES.items()
     ]
     return [Probe(name="armnn", facts=facts, read=_read)]
 

@@ -12,6 +12,8 @@ _KINDS, _FIGURES = ("float32", "float16", "quantized", "int32"), ("exec_time", "
 
 
 class Board(NamedTuple):
+    """A board, and how the driver is to run on it."""
+
     api_level: int
     backends: list[str]
     fp16: bool
@@ -26,7 +28,7 @@ def load_board(request: Export) -> Board:
         fields = reader.fields(root, (*required, "tuning", "fp16"), required)
         reader.value(fields.get("version"), "int", low=1, high=1)
         listed = reader.texts(fields.get("backends"), False)
-        chosen = (reader.value(each, "choice", choices=BACKENDS) for each in listed)
+        chosen = (reader.value(name, "choice", choices=BACKENDS) for name in listed)
         backends = list(dict.fromkeys(filter(None, chosen)))
         if "GpuAcc" in backends[1:]:
             message = "with a CPU backend first the driver counts as a CPU, and CPU_DISABLED drops it"

@@ -18,18 +18,18 @@ _EXPORT = "`export --format armnn` writes it"
 def check_driver(host: Host, _facts: Facts) -> Iterator[Finding]:
     properties, services = read_properties(host), driver.read_services(host)
     manifests, level = read_manifests(host, properties), api_level(properties)
-    declared = {each for path, text in manifests.items() for each in declared_drivers(path, text)}
+    declared = {found for path, text in manifests.items() for found in declared_drivers(path, text)}
     listed = [
-        each.version for each in listed_drivers(host, properties) or () if each.instance == driver.INSTANCE
+        found.version for found in listed_drivers(host, properties) or () if found.instance == driver.INSTANCE
     ]
-    hal = max([each.hal for each in services] or listed, default=None)
+    hal = max([service.hal for service in services] or listed, default=None)
     for service in services:
         yield from _service_line(service)
         yield from _manifest(service, declared, bool(manifests))
     if not services and host.listdir("/vendor/etc/init") and f"init.svc.{driver.NAME}" not in properties:
-        for each in sorted(declared):
-            if each.instance == driver.INSTANCE:
-                message = f"the manifest declares armnn {each.version}, and no init service starts it"
+        for found in sorted(declared):
+            if found.instance == driver.INSTANCE:
+                message = f"the manifest declares armnn {found.version}, and no init service starts it"
                 yield Finding("armnn-manifest", message, "add the driver to PRODUCT_PACKAGES", "error")
     if hal and level:
         yield from _hal_version(hal, level, properties)
@@ -56,13 +56,14 @@ def _hal_version(hal: str, level: int, properties: Mapping[str, str]) -> Iterato
 
 def _manifest(service: Service, declared: set[Driver], has_manifests: bool) -> Iterator[Finding]:
     instance = service.options.get("n") or driver.INSTANCE
-    versions = sorted(each.version for each in declared if each.instance == instance)
+    versions = sorted(found.version for found in declared if found.instance == instance)
     help = f"declare exactly @{service.hal}::IDevice/{instance}; {_EXPORT}"
     if not has_manifests:
         yield Finding("armnn-manifest", "no VINTF manifest could be read to check the service against", help)
     elif versions[-1:] != [service.hal]:
         found = (
-            ", ".join(f"@{each.version}::IDevice/{each.instance}" for each in sorted(declared)) or "no driver"
+            ", ".join(f"@{other.version}::IDevice/{other.instance}" for other in sorted(declared))
+            or "no driver"
         )
         message = f"the service is @{service.hal}::IDevice/{instance}, and the manifest declares {found}"
         yield Finding("armnn-manifest", message, help, "error")
@@ -110,14 +111,14 @@ def _misspelt(properties: Mapping[str, str]) -> Iterator[Finding]:
 
 
 def _left_at_default(properties: Mapping[str, str], hal: str) -> Iterator[Finding]:
-    read = [name for name, each in PROPERTIES.items() if hal in each.hals]
+    read = [name for name, entry in PROPERTIES.items() if hal in entry.hals]
     values = {name: properties.get(name, str(DEFAULT)) for name in read}
     if left := [name for name, text in values.items() if ratio(text) == DEFAULT and text != MEASURED_DEFAULT]:
         yield Finding(
             "armnn-property-default",
             f"{len(left)} of the {len(read)} performance properties of HAL {hal} are at their default "
             f"of {DEFAULT}, which claims ten times the CPU's speed: "
-            f"{', '.join(left[:3])}{', ...' * (len(left) > 3)}",
+            f"{', '.join(left[:3])}{', ...' if len(left) > 3 else ''}",
             f"set measured ratios; {_EXPORT}. If it really is {DEFAULT}, write {MEASURED_DEFAULT}",
         )
 

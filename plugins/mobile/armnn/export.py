@@ -47,9 +47,9 @@ def export(request: Export) -> dict[str, str]:
 def _properties(board: Board, hal: str) -> list[str]:
     """What was not measured ties with the CPU, and NNAPI gives a tie to its own kernels."""
     ratios = {
-        name: board.ratios.get((each.kind, each.figure), 1.0)
-        for name, each in PROPERTIES.items()
-        if hal in each.hals
+        name: board.ratios.get((entry.kind, entry.figure), 1.0)
+        for name, entry in PROPERTIES.items()
+        if hal in entry.hals
     }
     return [f"{name}={MEASURED_DEFAULT if value == DEFAULT else value}" for name, value in ratios.items()]
 
@@ -59,17 +59,12 @@ def _written_while_tuning(path: str) -> str:
 
 
 def _init(board: Board, hal: str, tuning: str) -> list[str]:
-    arguments = f"-c {','.join(board.backends)}{' -f' * board.fp16}{tuning}"
-    settings = [
-        "class hal",
-        "user system",
-        "group system",
-        *["override"] * (board.api_level >= _FIRST_WITH_OVERRIDE),
-    ]
-    return [
-        f"service {service.NAME} /vendor/bin/hw/{service.executable(hal)} {arguments}",
-        *(f"    {each}" for each in settings),
-    ]
+    arguments = f"-c {','.join(board.backends)}{' -f' if board.fp16 else ''}{tuning}"
+    command = f"service {service.NAME} /vendor/bin/hw/{service.executable(hal)} {arguments}"
+    lines = [command, "    class hal", "    user system", "    group system"]
+    if board.api_level >= _FIRST_WITH_OVERRIDE:
+        lines.append("    override")
+    return lines
 
 
 def _manifest(hal: str) -> list[str]:
@@ -97,20 +92,16 @@ def _makefile(board: Board, hal: str, properties: list[str]) -> list[str]:
         f"PRODUCT_PACKAGES += {service.executable(hal)}",
         *(f"{switch} := {int(backend in board.backends)}" for backend, switch in _SWITCHES.items()),
         f"DEVICE_MANIFEST_FILE += $(ARMNN_FILES)/{_MANIFEST}",
-        *(f"PRODUCT_PROPERTY_OVERRIDES += {each}" for each in properties),
+        *(f"PRODUCT_PROPERTY_OVERRIDES += {line}" for line in properties),
     ]
     if not board.tuning_file:
         return [*lines, copy(_RC, rc)]
-    name, shipped = posixpath.basename(board.tuning_file), board.tuning_file.startswith("/vendor/")
-    return [
-        *lines,
-        "# Build with ARMNN_TUNING=true, and run your models.",
-        f"# That writes {_written_while_tuning(board.tuning_file)}.",
-        *["# Put that file beside this one, and build again without it."] * shipped,
-        "ifeq ($(ARMNN_TUNING),true)",
-        copy(_TUNING_RC, rc),
-        "else",
-        copy(_RC, rc),
-        *[copy(name, board.tuning_file.removeprefix("/vendor/"))] * shipped,
-        "endif",
-    ]
+    lines.append("# Build with ARMNN_TUNING=true, and run your models.")
+    lines.append(f"# That writes {_written_while_tuning(board.tuning_file)}.")
+    shipped = [copy(_RC, rc)]
+    if board.tuning_file.startswith("/vendor/"):
+        lines.append("# Put that file beside this one, and build again without it.")
+        shipped.append(
+            copy(posixpath.basename(board.tuning_file), board.tuning_file.removeprefix("/vendor/"))
+        )
+    return [*lines, "ifeq ($(ARMNN_TUNING),true)", copy(_TUNING_RC, rc), "else", *shipped, "endif"]

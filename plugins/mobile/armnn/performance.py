@@ -8,6 +8,8 @@ MEASURED_DEFAULT = "0.100"  # how to write that it really is
 
 
 class Property(NamedTuple):
+    """One system property of the driver."""
+
     fact: str
     kind: str  # what a board's description calls it
     figure: str

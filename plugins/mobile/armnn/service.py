@@ -17,6 +17,8 @@ _LONG |= {"cl-tuned-parameters-mode": "m", "cl-tuning-level": "o"}
 
 
 class Service(NamedTuple):
+    """The driver's entry in an .rc file."""
+
     file: str
     hal: str
     options: dict[str, str]  # by their short names

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from policy_engine.plugin import Candidate, Estimate, Facts
 
-from .tally import ATTRIBUTE, DYNAMIC, OPERATOR, RANK, Obstacle, tally, wrong_type
+from .obstacles import ATTRIBUTE, DYNAMIC, OPERATOR, RANK, Obstacle, to_estimate, wrong_type
 from .values import Node
 
 _BOTH = (
@@ -37,15 +37,15 @@ def estimate(nodes: Sequence[Node], candidate: Candidate, _facts: Facts) -> Esti
     is_half = any(value.dtype == "float16" for node in nodes for value in node.given)
     program = candidate.options.get("ModelFormat", "MLProgram" if is_half else "") == "MLProgram"
     static = bool(candidate.options.get("RequireStaticInputShapes"))
-    return tally({node: _obstacle(node, program, static) for node in nodes})
+    return to_estimate({node: _obstacle(node, program, static) for node in nodes})
 
 
 def _obstacle(node: Node, program: bool, static: bool) -> Obstacle | None:
     if node.op not in (_PROGRAM if program else _NETWORK):
         return _ONLY_IN_PROGRAM if node.op in _PROGRAM else OPERATOR
     dtype = node.given[-1].dtype if node.op == "Where" else node.first.dtype
-    types = ("float32", "float16", "int64", *["bool"] * (node.op == "And")) if program else ("float32",)
-    if dtype not in types:
+    types = ("float32", "float16", "int64") if program else ("float32",)
+    if dtype not in types and (node.op, dtype) != ("And", "bool"):
         return wrong_type(dtype, "set the option ModelFormat: MLProgram")
     if any(value.shape is None or (static and not value.is_static) for value in node.given):
         return DYNAMIC

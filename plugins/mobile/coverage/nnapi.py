@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from policy_engine.plugin import Blocker, Candidate, Estimate, Facts, version_tuple
 
 from . import resize
+from .obstacles import ATTRIBUTE, DYNAMIC, OPERATOR, OPSET, RANK, Obstacle, to_estimate, wrong_type
 from .quantized import as_units, scale_and_zero
-from .tally import ATTRIBUTE, DYNAMIC, OPERATOR, RANK, Obstacle, tally, wrong_type
 from .values import Node
 
 FIRST_LEVEL, LAST_LEVEL = 27, 30  # no operator needs a later one
@@ -76,7 +76,7 @@ def estimate(nodes: Sequence[Node], candidate: Candidate, facts: Facts) -> Estim
         is_stopped = node.op in stops or any(obstacles[parent] is _STOP for parent in node.parents)
         obstacles[node] = _STOP if is_stopped else _obstacle(node, level, "USE_NCHW" in candidate.flags)
     obstacles = as_units(obstacles, _IN_UNITS, ("uint8",), _fits_as_unit)
-    result = tally(obstacles, not_alone=("Reshape", "Flatten", "Identity"))
+    result = to_estimate(obstacles, not_alone=("Reshape", "Flatten", "Identity"))
     if facts.get("nnapi.accelerated") is False or facts.get("nnapi.accelerators") == frozenset():
         cause = "no accelerator: NNAPI's slow reference kernels would run them, even with CPU_DISABLED"
         blocker = Blocker("no-accelerator", result.taken, cause, "use xnnpack or cpu there", is_fatal=True)
@@ -101,7 +101,7 @@ def _obstacle(node: Node, level: int, planar: bool) -> Obstacle | None:
     if node.op not in _LEVELS:
         return OPERATOR
     quantized = node.op.startswith("QLinear") or node.op == "DequantizeLinear"
-    types = ("uint8",) if quantized else ("float32", *["uint8"] * (node.op in _ALSO_BYTES))
+    types = ("uint8",) if quantized else ("float32", "uint8") if node.op in _ALSO_BYTES else ("float32",)
     if node.first.dtype not in types:
         return wrong_type(node.first.dtype, _FLOAT16)
     if node.op == "QuantizeLinear" and node.outputs[0].dtype not in ("uint8", None):
@@ -115,13 +115,13 @@ def _obstacle(node: Node, level: int, planar: bool) -> Obstacle | None:
     if ranks[0] == 0 and node.op in _NO_SCALARS:
         return RANK
     if node.version < _OLDEST_VERSIONS.get(node.op, 0):
-        return Obstacle("opset", "an old operator version", "export the model with opset 13 or later")
+        return OPSET
     if not _FORMS.get(node.op.removeprefix("QLinear"), bool)(node):
         return ATTRIBUTE
-    if (needed := max(_LEVELS[node.op], _level_of_form(node), 29 * (planar and node.op in _IMAGES))) > level:
-        return Obstacle(
-            "api-level", f"a need for level {needed}", f"keep NNAPI for devices of level {needed} and up"
-        )
+    for_layout = 29 if planar and node.op in _IMAGES else 0
+    if (needed := max(_LEVELS[node.op], _level_of_form(node), for_layout)) > level:
+        repair = f"keep NNAPI for devices of level {needed} and up"
+        return Obstacle("api-level", f"a need for level {needed}", repair)
     return None
 
 
@@ -219,7 +219,7 @@ _FORMS: dict[str, Callable[[Node], object]] = {
         node.is_default(mode="constant") and node.has_constant(1, 2) and min(node.numbers(1) or [0]) >= 0
     ),
     "Pow": lambda node: node.given[1].dtype == "float32",
-    "Split": lambda node: node.has_constant(1) and len({each.shape for each in node.outputs}) == 1,
+    "Split": lambda node: node.has_constant(1) and len({value.shape for value in node.outputs}) == 1,
     **dict.fromkeys(("Max", "Min"), lambda node: len(node.given) == 2),
     **dict.fromkeys(
         ("DequantizeLinear", "QuantizeLinear", "ReduceMean", "Reshape", "Slice", "Squeeze", "Unsqueeze"),

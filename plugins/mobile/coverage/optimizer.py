@@ -19,13 +19,15 @@ _INTO_CONV = ("Add", "Mul", "BatchNormalization")
 
 
 class Optimizer:
+    """Reads a model's nodes in order, and keeps in `nodes` those that ORT would."""
+
     def __init__(self, model: Any) -> None:
         graph = model.graph
         self._model = model
-        self._opsets = {each.domain: each.version for each in model.opset_import}
-        self._types = {each.name: each.type for each in (*graph.value_info, *graph.output, *graph.input)}
-        self._values = {each.name: _value(each.type) for each in graph.input}
-        self._readers = Counter([each.name for each in graph.output])
+        self._opsets = {opset.domain: opset.version for opset in model.opset_import}
+        self._types = {info.name: info.type for info in (*graph.value_info, *graph.output, *graph.input)}
+        self._values = {info.name: _value(info.type) for info in graph.input}
+        self._readers = Counter([info.name for info in graph.output])
         self._readers.update(name for node in graph.node for name in reads(node))
         self._computed: dict[object, list[Value]] = {}
         self.nodes: list[Node] = []
@@ -43,14 +45,14 @@ class Optimizer:
                 value.data = numpy_helper.to_array(tensor)
 
     def _add(self, proto: Any) -> None:
-        attributes = {each.name: _attribute(each) for each in proto.attribute}
+        attributes = {field.name: _attribute(field) for field in proto.attribute}
         if proto.op_type == "Constant" and "value" in attributes:
             self._constant(proto.output[0], attributes["value"])
             return
         inputs = [self._values.setdefault(name, Value()) if name else None for name in reads(proto)]
         node = Node(proto.op_type, self._infer(proto), attributes, inputs)
         outputs = [_value(self._types.get(name)) for name in proto.output if name]
-        twin = (proto.op_type, *map(id, inputs), *(each.SerializeToString() for each in proto.attribute))
+        twin = (proto.op_type, *map(id, inputs), *(field.SerializeToString() for field in proto.attribute))
         if self._is_foldable(node):
             self._fold(proto, node, outputs)
         elif self._vanishes(proto, node, outputs):
@@ -93,7 +95,7 @@ class Optimizer:
     def _fold(self, proto: Any, node: Node, outputs: list[Value]) -> None:
         for value in outputs:
             value.is_constant = True
-        if any(each.shape and math.prod(size or 1 for size in each.shape) > _SMALL for each in outputs):
+        if any(value.shape and math.prod(size or 1 for size in value.shape) > _SMALL for value in outputs):
             return
         with contextlib.suppress(Exception):
             feeds = self._arrays(list(filter(None, proto.input)))
@@ -116,8 +118,8 @@ class Optimizer:
             node.op in _INTO_CONV
             and bool(conv and conv.op == "Conv" and conv.has_constant(1, 2))
             and self._readers[proto.input[0]] == 1
-            and all(each.is_constant for each in others)
-            and all(_fits_channels(node, each) for each in others)
+            and all(value.is_constant for value in others)
+            and all(_fits_channels(node, value) for value in others)
         )
 
     def _product_and_bias(self, proto: Any, node: Node) -> tuple[Node, Value] | None:
@@ -166,9 +168,9 @@ def _fits_channels(node: Node, constant: Value) -> bool:
 
 def reads(node: Any) -> Iterator[str]:
     yield from node.input
-    for graph in (each.g for each in node.attribute if each.HasField("g")):
+    for graph in (field.g for field in node.attribute if field.HasField("g")):
         own = {name for inner in graph.node for name in inner.output}
-        own |= {each.name for each in (*graph.input, *graph.initializer)}
+        own |= {value.name for value in (*graph.input, *graph.initializer)}
         yield from dict.fromkeys(name for inner in graph.node for name in reads(inner) if name not in own)
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from .tally import ATTRIBUTE, Obstacle, wrong_type
+from .obstacles import ATTRIBUTE, Obstacle, wrong_type
 from .values import Node
 
 
@@ -24,11 +24,11 @@ def as_units(
     changed: dict[Node, Obstacle | None] = {}
     for node, obstacle in obstacles.items():
         source, after = node.first.producer, readers[node]
-        is_requantized = {each.op for each in after} == {"QuantizeLinear"}
+        is_requantized = {reader.op for reader in after} == {"QuantizeLinear"}
         if source and source.op == "DequantizeLinear" and is_requantized and node.op in operators:
             mistyped = None if source.first.dtype in types else wrong_type(source.first.dtype, "")
             verdict = obstacle or mistyped or (None if fits(node, after[0]) else ATTRIBUTE)
-            before = [each for each in node.parents if each.op == source.op]
+            before = [parent for parent in node.parents if parent.op == source.op]
             changed |= dict.fromkeys([*before, node, *after], verdict)
     return {**obstacles, **changed}
 

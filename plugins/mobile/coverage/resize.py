@@ -11,11 +11,15 @@ def coordinates(node: Node) -> str:
 
 
 def is_plain(node: Node) -> bool:
-    """Where scales make a side smaller, they must divide it evenly. Sizes need not."""
+    """Return whether it uses no newer attribute.
+
+    Where scales make a side smaller, they must divide it evenly. Sizes need not.
+    """
     sides = zip(node.first.shape or (), node.outputs[0].shape or (), strict=False)
     scales = node.numbers(2 if node.version > 10 else 1) or ()
     return (
-        node.has_constant(2, 3, *[1] * (node.version <= 10))
+        node.has_constant(2, 3)
+        and (node.version > 10 or node.has_constant(1))
         and node.is_default(exclude_outside=0, antialias=0, axes=[], keep_aspect_ratio_policy="stretch")
         and all(
             scale >= 1 or (old and new and old % new == 0)

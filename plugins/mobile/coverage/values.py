@@ -6,6 +6,8 @@ from typing import Any
 
 @dataclass
 class Value:
+    """A tensor, with what is known of it."""
+
     dtype: str | None = None
     shape: tuple[int | None, ...] | None = None
     is_constant: bool = False
@@ -31,6 +33,8 @@ class Value:
 
 @dataclass(eq=False)
 class Node:
+    """An operator that is left after optimization."""
+
     op: str
     version: int  # of the operator's schema
     attributes: dict[str, Any]
@@ -68,4 +72,4 @@ class Node:
 
     @property
     def is_dilated(self) -> bool:
-        return any(each != 1 for each in self.attributes.get("dilations", ()))
+        return any(dilation != 1 for dilation in self.attributes.get("dilations", ()))

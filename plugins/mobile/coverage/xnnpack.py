@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from policy_engine.plugin import Candidate, Estimate, Facts
 
 from . import resize
+from .obstacles import ATTRIBUTE, DYNAMIC, OPERATOR, OPSET, RANK, Obstacle, to_estimate, wrong_type
 from .quantized import as_units, scale_and_zero
-from .tally import ATTRIBUTE, DYNAMIC, OPERATOR, RANK, Obstacle, tally, wrong_type
 from .values import Node
 
 _CONVOLUTIONS, _POOLS = ("Conv", "ConvTranspose", "QLinearConv"), ("AveragePool", "MaxPool")
@@ -27,7 +27,7 @@ def estimate(nodes: Sequence[Node], _candidate: Candidate, _facts: Facts) -> Est
         )
         obstacles[node] = None if is_fused and node.has_constant(1, 2) else _obstacle(node)
     in_units = (*_CONVOLUTIONS, *_POOLS, "Resize", "Softmax")
-    return tally(as_units(obstacles, in_units, ("uint8", "int8"), _fits_as_unit))
+    return to_estimate(as_units(obstacles, in_units, ("uint8", "int8"), _fits_as_unit))
 
 
 def _fits_as_unit(node: Node, quantize: Node) -> bool:
@@ -53,7 +53,7 @@ def _obstacle(node: Node) -> Obstacle | None:
     if None in must_be_static:
         return DYNAMIC
     if node.version < _OLDEST_VERSIONS.get(node.op, 0):
-        return Obstacle("opset", "an old operator version", "export the model with opset 13 or later")
+        return OPSET
     weight = node.input(3 if node.op == "QLinearConv" else 1)
     if (
         node.op in _CONVOLUTIONS
@@ -78,8 +78,8 @@ def _has_plain_form(node: Node) -> bool:
     if node.op == "Resize":
         return _resize(node)
     # A weight that is dequantized on the way belongs to the node's quantized form, where it has one.
-    weights = [each.stored if node.op in _CONVOLUTIONS else each for each in node.given[1:]]
-    if not all(each.is_constant for each in weights):
+    weights = [value.stored if node.op in _CONVOLUTIONS else value for value in node.given[1:]]
+    if not all(value.is_constant for value in weights):
         return False
     if node.op == "Gemm":
         # ORT looks only at the first size of the bias.
@@ -91,10 +91,10 @@ def _has_plain_form(node: Node) -> bool:
 def _resize(node: Node) -> bool:
     before, after = node.first.shape or (), node.outputs[0].shape or (None,) * 4
     # PyTorch's coordinates are half_pixel's, except on a side of one pixel.
-    also = ["pytorch_half_pixel"] * all((side or 0) > 1 for side in after[2:])
+    is_half_pixel = resize.coordinates(node) == "pytorch_half_pixel" and all((n or 0) > 1 for n in after[2:])
     return (
         node.attributes.get("mode") == "linear"
-        and resize.coordinates(node) in (*resize.COORDINATES, *also)
+        and (is_half_pixel or resize.coordinates(node) in resize.COORDINATES)
         and resize.is_plain(node)
         and node.is_default(extrapolation_value=0)
         and after[1] in (before[1], None)

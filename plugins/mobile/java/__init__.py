@@ -10,7 +10,6 @@ from policy_engine import PolicyEngineError, PolicyEngineWarning
 from policy_engine.plugin import Export
 
 from . import limits, phones, rules
-from .former_key import former_key
 
 RULES_FILE = "policy.rules"
 PACKAGE = "ortpolicy"
@@ -43,7 +42,7 @@ def export(request: Export) -> dict[str, str]:
         raise PolicyEngineError(f"{package!r} is not a Java package", "write it like com.example.policy")
     text = _rules_text(request, is_update=False)
     runtime = resources.files(__name__).joinpath("runtime").iterdir()
-    sources = {each.name: each.read_text("utf-8") for each in runtime if each.name.endswith(".java")}
+    sources = {file.name: file.read_text("utf-8") for file in runtime if file.name.endswith(".java")}
     sources["Rules.java"] = _RULES_CLASS % ",\n      ".join(_constants(text))
     return {
         f"{package.replace('.', '/')}/{name}": text.replace(f"package {PACKAGE};", f"package {package};", 1)
@@ -65,20 +64,15 @@ def _rules_text(request: Export, is_update: bool) -> str:
         request = request.for_shipping()
         _warn(None, "the estimates hold only for the file that --format model writes from the same options")
     supplied = {name.strip().lower() for name in request.settings.get("facts", "").split(",")}
-    policy = phones.for_phones(phones.as_written(request), supplied)
+    policy = phones.for_phones(request, supplied)
     limits.refuse_what_java_cannot_enforce(request, policy, supplied)
     for span, message in dict.fromkeys(
         [*phones.omissions(request, policy), *limits.coverage_warnings(request, policy, is_update)]
     ):
         _warn(span, message)
     readable = limits.readable(request, supplied)
-    return rules.to_text(
-        [
-            *rules.to_terms(request, policy),
-            *(("reads", kind, *names) for kind, names in readable.items()),
-            ("former", former_key(request)),
-        ]
-    )
+    reads = [("reads", kind, *names) for kind, names in readable.items()]
+    return rules.to_text([*rules.to_terms(request, policy), *reads])
 
 
 def _warn(span: Any, message: str) -> None:

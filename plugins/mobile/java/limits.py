@@ -30,18 +30,16 @@ def readable(request: Export, supplied: Collection[str]) -> dict[str, list[str]]
 def refuse_what_java_cannot_enforce(request: Export, policy: AppPolicy, supplied: Collection[str]) -> None:
     has_model = request.model is not None
     conditions = [rule.match for rule in policy.rules] + [deny.match for deny in policy.denies]
-    faults = [fault for each in conditions for fault in _unknown_facts(each, supplied, has_model)]
+    faults = [fault for match in conditions for fault in _unknown_facts(match, supplied, has_model)]
     faults += (fault for rule in policy.rules for fault in _in_rule(rule, request))
     if faults:
-        faults = sorted(
-            {(each.span, each.message): each for each in faults}.values(), key=lambda each: each.span or ()
-        )
-        others = "".join(
-            f"\n{each.span.file}:{each.span.line}: {each.message}" for each in faults[1:20] if each.span
-        )
-        raise PolicyError(
-            faults[0].message, (faults[0].help or "") + ("\nalso:" + others) * bool(others), faults[0].span
-        )
+        distinct = {(fault.span, fault.message): fault for fault in faults}
+        first, *others = sorted(distinct.values(), key=lambda fault: fault.span or ())
+        also = [
+            f"{fault.span.file}:{fault.span.line}: {fault.message}" for fault in others[:19] if fault.span
+        ]
+        help = "\n".join([first.help or "", "also:", *also]) if also else first.help
+        raise PolicyError(first.message, help, first.span)
 
 
 def coverage_warnings(request: Export, policy: AppPolicy, is_update: bool) -> Iterator[tuple[Any, str]]:
@@ -49,23 +47,22 @@ def coverage_warnings(request: Export, policy: AppPolicy, is_update: bool) -> It
     for rule, _, candidates in policy.rules:
         limit = rule.spans.get("require.min_coverage") or rule.spans.get("require.max_partitions")
         has_limit = rule.require.min_coverage > 0 or rule.require.max_partitions is not None
-        for each in candidates if rule.measure.enabled else ():
-            provider, span = request.vocabulary.providers[each.provider], limit or rule.span
-            if each.provider == "cpu" or provider.on_cpu:
+        for candidate in candidates if rule.measure.enabled else ():
+            provider, span = request.vocabulary.providers[candidate.provider], limit or rule.span
+            if candidate.provider == "cpu" or provider.on_cpu:
                 continue
             if provider.estimate and request.model:
-                found = provider.estimate(request.model, each, {})  # on the newest phone
-                yield from ((span, message) for message in _ruled_out(each, rule, found))
-            elif not has_limit or each.config.get(_WHOLE_MODEL) == "1":
+                found = provider.estimate(request.model, candidate, {})  # on the newest phone
+                yield from ((span, message) for message in _ruled_out(candidate, rule, found))
+            elif not has_limit or candidate.config.get(_WHOLE_MODEL) == "1":
                 continue
             elif provider.estimate is None:
-                cause = f"coverage limits do not hold for {each.name}: {each.provider} has no estimate"
+                cause = f"coverage limits do not hold for {candidate.name}: {provider.name} has no estimate"
                 yield span, f"{cause}. To demand the whole model, set {_WHOLE_MODEL} in a candidate's config"
             elif is_update:
-                message = (
-                    f"without --model, coverage limits hold for {each.name} only if the app was exported"
-                )
-                yield span, f"{message} with --model, and {each.name} has not changed since"
+                name = candidate.name
+                message = f"without --model, coverage limits hold for {name} only if the app was exported"
+                yield span, f"{message} with --model, and {name} has not changed since"
             else:
                 yield span, "Java cannot see node placement, so coverage limits hold only with --model"
 
@@ -117,9 +114,9 @@ def _in_rule(kept: AppRule, request: Export) -> Iterator[PolicyError]:
         yield PolicyError("Java cannot rewrite a model", "leave it out", rule.spans["measure.rewrite"])
     if rule.measure.enabled:
         yield from _in_bound(rule.require.accuracy, rule.spans.get("require.accuracy"))
-    for each in kept.candidates:
-        if each.name in request.policy.candidates:
-            yield from _in_candidate(request, each.name)
+    for candidate in kept.candidates:
+        if candidate.name in request.policy.candidates:
+            yield from _in_candidate(request, candidate.name)
 
 
 def _in_candidate(request: Export, candidate: str) -> Iterator[PolicyError]:

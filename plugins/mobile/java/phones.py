@@ -26,12 +26,16 @@ _ON_NO_PHONE = {
 
 
 class AppDeny(NamedTuple):
+    """A deny, with what is left of it on phones."""
+
     id: str
     match: Condition | bool
     providers: list[str]
 
 
 class AppRule(NamedTuple):
+    """A rule, with what is left of its match and its candidates on phones."""
+
     rule: Rule
     match: Condition | bool
     candidates: list[Candidate]
@@ -44,37 +48,27 @@ class AppPolicy(NamedTuple):
     denies: list[AppDeny]
 
 
-def as_written(request: Export) -> AppPolicy:
-    """Return the policy less only the providers that Android lacks."""
-    rules = [
-        AppRule(rule, rule.match, [each for each in request.preferred(rule) if not _foreign(each)])
-        for rule in request.policy.rules
-    ]
-    denies = [
-        AppDeny(deny.id, deny.match, names)
-        for deny in request.policy.denies
-        if (names := [name.text for name in deny.providers if name.text in PROVIDERS])
-    ]
-    return AppPolicy(rules, denies)
-
-
-def for_phones(policy: AppPolicy, supplied: Collection[str]) -> AppPolicy:
+def for_phones(request: Export, supplied: Collection[str]) -> AppPolicy:
     """Return what a phone can reach. Nothing is assumed about the facts that the app supplies."""
-    rules = []
-    for rule, match, candidates in policy.rules:
-        if (match := _on_a_phone(match, supplied)) is not False:
+    rules, denies = [], []
+    for rule in request.policy.rules:
+        if (match := _on_a_phone(rule.match, supplied)) is not False:
+            candidates = [candidate for candidate in request.preferred(rule) if not _foreign(candidate)]
             measure = rule.measure._replace(enabled=rule.measure.enabled and bool(candidates))
             rules.append(AppRule(rule._replace(measure=measure), match, candidates))
         if match is True:
             break
-    denies = (deny._replace(match=_on_a_phone(deny.match, supplied)) for deny in policy.denies)
-    return AppPolicy(rules, [deny for deny in denies if deny.match is not False])
+    for deny in request.policy.denies:
+        providers = [name.text for name in deny.providers if name.text in PROVIDERS]
+        if providers and (match := _on_a_phone(deny.match, supplied)) is not False:
+            denies.append(AppDeny(deny.id, match, providers))
+    return AppPolicy(rules, denies)
 
 
 def omissions(request: Export, kept: AppPolicy) -> Iterator[tuple[Any, str]]:
     """Yield the place of each thing that was left out, and a sentence about it."""
-    policy, rules = request.policy, {each.rule.id: each for each in kept.rules}
-    last = next((each.rule for each in kept.rules if each.match is True), None)
+    policy, rules = request.policy, {app_rule.rule.id: app_rule for app_rule in kept.rules}
+    last = next((app_rule.rule for app_rule in kept.rules if app_rule.match is True), None)
     reason, named = "no phone can match it", set[str]()
     for rule in policy.rules:
         if rule.id not in rules:
@@ -84,14 +78,14 @@ def omissions(request: Export, kept: AppPolicy) -> Iterator[tuple[Any, str]]:
             reason = f"every phone stops at the rule {rule.id}"
         places = {name.text: name.span for name in rule.prefer}
         named |= places.keys()
-        for each in request.preferred(rule):
-            if each.name in places and (provider := _foreign(each)):
+        for candidate in request.preferred(rule):
+            if candidate.name in places and (provider := _foreign(candidate)):
                 cause = f"ONNX Runtime for Android has no provider {provider}"
-                yield places[each.name], f"left {each.name} out of the rule {rule.id}: {cause}"
+                yield places[candidate.name], f"left {candidate.name} out of the rule {rule.id}: {cause}"
         if not rules[rule.id].candidates:
             fate = "cannot open the model" if rule.on_failure == "error" else "runs on the CPU"
             yield rule.span, f"the rule {rule.id} has no candidate left, so a phone that matches it {fate}"
-    named |= {link.name for rule in kept.rules for each in rule.candidates for link in each.chain}
+    named |= {link.name for rule in kept.rules for candidate in rule.candidates for link in candidate.chain}
     for name in (name for name in policy.candidates if name not in named):
         yield policy.candidates[name].span, f"left out the candidate {name}: no rule for phones prefers it"
     denies = {deny.id for deny in kept.denies}
@@ -110,7 +104,7 @@ def _on_a_phone(condition: Any, supplied: Collection[str]) -> Condition | bool:
         return condition if condition.fact.name in supplied else _answer(condition)
     parts = [_on_a_phone(part, supplied) for part in condition.parts]
     if condition.operator == "not":
-        return not parts[0] if isinstance(parts[0], bool) else replace(condition, part=parts[0])
+        return not parts[0] if isinstance(parts[0], bool) else replace(condition, parts=(parts[0],))
     decisive = condition.operator == "any"
     if decisive in parts:
         return bool(decisive)

@@ -35,8 +35,8 @@ def to_terms(request: Export, policy: AppPolicy) -> Iterator[Term]:
         yield "fact", name, _fact_text(value)
     for name in (name for name in PROVIDERS if name in request.vocabulary.providers):
         yield "provider", name, *(_match(request.requirement(name, lenient)) for lenient in (False, True))
-    wanted = [Candidate("cpu", "cpu"), *(each for rule in policy.rules for each in rule.candidates)]
-    for name, candidate in {each.name: each for each in wanted}.items():
+    wanted = [Candidate("cpu", "cpu"), *(candidate for rule in policy.rules for candidate in rule.candidates)]
+    for name, candidate in {candidate.name: candidate for candidate in wanted}.items():
         yield "candidate", name, *_settings(candidate, request)
     for rule in policy.rules:
         yield "rule", rule.rule.id, _match(rule.match), *_demands(rule)
@@ -69,7 +69,7 @@ def _settings(candidate: Candidate, request: Export) -> Iterator[Term]:
 
 def _demands(kept: AppRule) -> Iterator[Term]:
     measure, require = kept.rule.measure, kept.rule.require
-    yield "prefer", *(each.name for each in kept.candidates)
+    yield "prefer", *(candidate.name for candidate in kept.candidates)
     if measure.enabled:
         yield "measure", measure.objective, measure.effort, measure.tolerance, measure.timeout, measure.budget
         yield "accuracy", _bound(require.accuracy)

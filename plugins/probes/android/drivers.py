@@ -30,7 +30,9 @@ def read_nnapi(host: Host, properties: Mapping[str, str]) -> dict[str, object]:
     facts: dict[str, object] = {
         "nnapi.drivers": names,
         "nnapi.accelerators": None if names is None else set(filter(_may_accelerate, names)),
-        "nnapi.hal_version": max((each.version for each in listed or ()), key=version_tuple, default=None),
+        "nnapi.hal_version": max(
+            (driver.version for driver in listed or ()), key=version_tuple, default=None
+        ),
         "nnapi.feature_level": _stated_level(level, properties),
         "nnapi.services": services or None,
     }

@@ -38,8 +38,8 @@ def declared_drivers(path: str, manifest: str) -> Iterator[Driver]:
         if _texts(hal, "name") != [HAL]:
             continue
         written = _texts(hal, "version")
-        versions = [f"2.{each}" for each in written or ["1"]] if hal.get("format") == "aidl" else written
-        named = [(None, each) for each in _texts(hal, "interface/instance")]
+        versions = [f"2.{number}" for number in written or ["1"]] if hal.get("format") == "aidl" else written
+        named = [(None, instance) for instance in _texts(hal, "interface/instance")]
         named += re.findall(r"(?:@([\d.]+)::)?IDevice/(\S+)", " ".join(_texts(hal, "fqname")))
         for own, instance in named:
             yield from (Driver(instance, version) for version in ([own] if own else versions or ["1.0"]))

@@ -126,14 +126,14 @@ def _find(nvml: Any, device: int) -> tuple[int, Any]:
         # Without persistence mode each GPU takes seconds to open, so the others are taken on trust.
         if handle_of(guess[device]) is not None and time.monotonic() - started > _SLOW_TO_OPEN:
             return len(guess), handle_of(guess[device])
-    handles = [each for each in map(handle_of, range(count)) if each is not None]
+    handles = [handle for handle in map(handle_of, range(count)) if handle is not None]
     shown = visible(list(map(nvml.nvmlDeviceGetUUID, handles)), setting)
     return len(shown), handles[shown[device]] if device < len(shown) else None
 
 
 def _kernel_uuids(count: int) -> list[str]:
     """Return the GPUs' UUIDs in NVML's order without opening any, or blanks if the kernel has none."""
-    texts = (each.read_text() for each in sorted(Path(_CARDS).glob("*/information")))
+    texts = (file.read_text() for file in sorted(Path(_CARDS).glob("*/information")))
     uuids = [uuid for text in texts for uuid in re.findall(r"GPU UUID:\s*(\S+)", text)]
     return uuids if len(uuids) == count else [""] * count
 

@@ -6,17 +6,27 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from policy_engine.plugin import Host
+from policy_engine.plugin import Host, installed_version
 
-from ...wheels import nvidia_versions, tensorrt_package, version_of
 from ..ort import cuda_of_build
 
 _WINDOWS = sys.platform == "win32"
 _CUDA_MAJORS = (13, 12, 11)
+
+
+def nvidia_versions(library: str) -> list[str]:
+    """The versions of a library's packages, whose names may end in the major version of their CUDA."""
+    names = [f"nvidia-{library}", *(f"nvidia-{library}-cu{major}" for major in range(11, 20))]
+    return list(filter(None, map(installed_version, names)))
+
+
+def tensorrt_package(cuda_major: int) -> str | None:
+    """The version of pip's TensorRT libraries for this CUDA, if it is the one that ORT links."""
+    version = installed_version(f"tensorrt-cu{cuda_major}-libs") or ""
+    return version if version.startswith("10.") else None
 
 
 def cuda_major() -> int:
@@ -26,14 +36,16 @@ def cuda_major() -> int:
 
 def torch_cuda() -> str | None:
     """Return the version of PyTorch's CUDA where ORT takes that: on Windows, if it is of ORT's major."""
-    found = re.search(r"\+cu(\d\d)(\d+)", version_of("torch") or "") if _WINDOWS else None
+    found = re.search(r"\+cu(\d\d)(\d+)", installed_version("torch") or "") if _WINDOWS else None
     return f"{found[1]}.{found[2]}" if found and int(found[1]) == cuda_major() else None
 
 
 def _cudnn_of_torch() -> str | None:
     """Only the major, from the file's name: the library does not work without the others beside it."""
+    from importlib import metadata
+
     folder = Path(str(metadata.distribution("torch").locate_file("torch/lib")))
-    return next((each.stem.removeprefix("cudnn64_") for each in folder.glob("cudnn64_?.dll")), None)
+    return next((file.stem.removeprefix("cudnn64_") for file in folder.glob("cudnn64_?.dll")), None)
 
 
 def read_cuda_libraries(host: Host) -> dict[str, object]:
@@ -46,12 +58,14 @@ def read_cuda_libraries(host: Host) -> dict[str, object]:
     runtimes, cudnns = nvidia_versions("cuda-runtime"), nvidia_versions("cudnn")
 
     def runtime(major: int) -> str | None:
-        packaged = (".".join(each.split(".")[:2]) for each in runtimes if each.startswith(f"{major}."))
+        packaged = (
+            ".".join(version.split(".")[:2]) for version in runtimes if version.startswith(f"{major}.")
+        )
         name = f"cudart64_{major}.dll" if _WINDOWS else f"libcudart.so.{'11.0' if major == 11 else major}"
         return next(packaged, None) or _version_of(name, _runtime_version)
 
     def cudnn(major: int) -> str | None:
-        packaged = (".".join(each.split(".")[:3]) for each in cudnns if each.startswith(f"{major}."))
+        packaged = (".".join(version.split(".")[:3]) for version in cudnns if version.startswith(f"{major}."))
         name = f"cudnn64_{major}.dll" if _WINDOWS else f"libcudnn.so.{major}"
         return next(packaged, None) or _version_of(name, _cudnn_version)
 
@@ -66,13 +80,15 @@ def read_cuda_libraries(host: Host) -> dict[str, object]:
 def cuda_libraries() -> dict[str, str | None]:
     """Return the versions of what the CUDA provider links, beside the two that are facts."""
     if torch_cuda():  # asking the loader would give one answer before `import torch`, and another after it
-        return {"torch": version_of("torch")}
+        return {"torch": installed_version("torch")}
     major = cuda_major()
     linked = {"cublas": major, "curand": 10, "cufft": major - 1}  # each with the number in its file's name
 
     def version(name: str, number: int) -> str | None:
         file = f"{name}64_{number}.dll" if _WINDOWS else f"lib{name}.so.{number}"
-        return ", ".join(nvidia_versions(name)) or _version_of(file, lambda each: _properties(each, name))
+        return ", ".join(nvidia_versions(name)) or _version_of(
+            file, lambda library: _properties(library, name)
+        )
 
     return {name: version(name, number) for name, number in linked.items()}
 
@@ -124,4 +140,5 @@ def loaded(name: str) -> Iterator[Any]:
     try:
         yield library
     finally:
-        getattr(_ctypes, "FreeLibrary" if _WINDOWS else "dlclose")(library._handle)
+        handle = library._handle  # noqa: SLF001 (ctypes documents it as public)
+        getattr(_ctypes, "FreeLibrary" if _WINDOWS else "dlclose")(handle)

@@ -2,13 +2,11 @@
 
 import click
 
-from policy_engine.cli.fleet.advance import advance
-from policy_engine.cli.fleet.history import history
-from policy_engine.cli.fleet.judge import check
+from policy_engine.cli.fleet.judge import advance, check
 from policy_engine.cli.fleet.publish import keygen, promote, publish, renew, rollback
 from policy_engine.cli.fleet.pull import pull
 from policy_engine.cli.fleet.shared import need_extra
-from policy_engine.cli.fleet.status import status
+from policy_engine.cli.fleet.status import history, status
 
 
 @click.group(commands=[keygen, publish, promote, rollback, renew, history, pull, status, check, advance])

@@ -17,10 +17,9 @@ from policy_engine.fleet.decisions import add_decisions
 from policy_engine.fleet.manifest import MAX_MESSAGE, Manifest
 from policy_engine.policy.parser.loader import read_policy
 from policy_engine.policy.sources import locate, read_source
-from policy_engine.policy.usage import tests_in
+from policy_engine.policy.types import tests_in
 from policy_engine.registry.plugins import Registry, load_registry
-from policy_engine.review.cases.reader import find_suites, load_suite
-from policy_engine.review.cases.verdicts import run_suite
+from policy_engine.review.cases import find_suites, load_suite, run_suite
 from policy_engine.review.lint.linter import check_policy
 
 if TYPE_CHECKING:
@@ -119,12 +118,11 @@ def open_publisher(
     min_sequence: int = 0,
     create: bool = False,
 ) -> "Publisher":
-    from policy_engine.fleet.keys import load_signer, load_trusted
+    from policy_engine.fleet.keys import load_signer
     from policy_engine.fleet.publisher import Publisher
-    from policy_engine.fleet.storage import Storage
 
-    signers, trusted = list(map(load_signer, dict.fromkeys(key))), load_trusted(trust)
-    return Publisher(Storage(store, timeout, create), signers, trusted, expires, min_sequence)
+    signers = list(map(load_signer, dict.fromkeys(key)))
+    return Publisher(shared.open_store(store, trust, timeout, create), signers, expires, min_sequence)
 
 
 def _tell(publisher: "Publisher", manifest: Manifest) -> None:
@@ -190,7 +188,7 @@ def publish(
     """
     registry, read = load_registry(), cache(read_source)  # what is linted is what is packed
     loaded, problems = read_policy(locate(policy), registry.vocabulary, read)
-    findings = [each for each in check_policy(loaded, problems, registry) if each.severity != "note"]
+    findings = [found for found in check_policy(loaded, problems, registry) if found.severity != "note"]
     for finding in with_short_paths(findings):
         print_finding(finding, err=True)
     if any(finding.severity == "error" for finding in findings):

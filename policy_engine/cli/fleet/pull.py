@@ -12,7 +12,7 @@ from policy_engine.cli.facts import local_facts
 from policy_engine.cli.fleet import shared
 from policy_engine.cli.messages import printable
 from policy_engine.registry.plugins import load_registry
-from policy_engine.resolver.options import read_config
+from policy_engine.resolver.options import read_options
 from policy_engine.resolver.request import Request
 
 
@@ -92,7 +92,7 @@ def pull(
     if len(inputs) not in (0, len(models)):
         raise click.UsageError("give one --inputs for each --verify, or none")
     keywords: dict[str, Any] = {"cache_dir": cache_dirs, "workers": workers, "labels": labels}
-    registry, config = load_registry(), read_config(**keywords)
+    registry, config = load_registry(), read_options(**keywords)
     requests = [
         Request(model, inputs=inputs[index] if inputs else None, fixed_shapes=fixed_shapes)
         for index, model in enumerate(models)

@@ -2,9 +2,9 @@
 
 import importlib.util
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,12 +14,24 @@ from policy_engine.policy.parser import scalars
 from policy_engine.policy.problems import Invalid
 from policy_engine.types.declarations import Vocabulary
 
+if TYPE_CHECKING:
+    from policy_engine.fleet.release_store import ReleaseStore
+
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def need_extra() -> None:
     if not all(map(importlib.util.find_spec, ("obstore", "securesystemslib", "cryptography"))):
         raise PolicyEngineError("fleets need the extra `fleet`", 'pip install "ort-policy[fleet]"')
+
+
+def open_store(url: str, trust: Sequence[str], timeout: float, create: bool = False) -> "ReleaseStore":
+    from policy_engine.fleet.keys import load_trusted
+    from policy_engine.fleet.release_store import ReleaseStore
+    from policy_engine.fleet.storage import Storage
+
+    keys = load_trusted(trust)  # first, so that a mistyped key makes no folder
+    return ReleaseStore(Storage(url, timeout, create), keys)
 
 
 def read_reports(url: str, timeout: float, vocabulary: Vocabulary) -> Iterator[reports.Report | None]:

@@ -1,18 +1,21 @@
-"""ort-policy fleet status"""
+"""ort-policy fleet status and history"""
 
-import time
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from rich.table import Table
 
 from policy_engine.cli.display import Screen, new_table, plain
 from policy_engine.cli.fleet import shared, survey_options
-from policy_engine.cli.messages import print_json, write_text
+from policy_engine.cli.messages import print_json, printable, write_text
 from policy_engine.cli.options import json_option
+from policy_engine.fleet.manifest import Change
 from policy_engine.fleet.survey import Survey
 from policy_engine.wording import format_figure, plural
+
+if TYPE_CHECKING:
+    from policy_engine.fleet.release_store import HistoryEntry
 
 _HISTORY_ON_THE_PAGE = 20
 
@@ -34,13 +37,15 @@ def status(
     if bool(store) != bool(trust) or not (store or reading["reports"]):
         raise click.UsageError("give --store with --trust, or --reports, or all three")
     with survey_options.never_a_verdict():
-        manifest = survey_options.current_manifest(store, trust, reading["timeout"]) if store else None
+        releases = shared.open_store(store, trust, reading["timeout"]) if store else None
+        if manifest := releases.current().manifest if releases else None:
+            survey_options.warn_if_expired(manifest)
         survey = survey_options.survey_reports(manifest, **reading)
         data = survey.to_dict()
         if html:
-            _write_page(html, survey, data, _history(store, trust, reading["timeout"]) if store else [])
+            _write_page(html, survey, data, releases.history(_HISTORY_ON_THE_PAGE) if releases else [])
     if as_json:
-        listed = {"host_list": [each.to_dict() for each in survey.listed]} if reading["list_all"] else {}
+        listed = {"host_list": [host.to_dict() for host in survey.listed]} if reading["list_all"] else {}
         print_json(data | listed)
         return
     screen = Screen()
@@ -55,16 +60,7 @@ def status(
         screen.print("", plain(f"--hosts lists the {plural(len(survey.listed), 'host')} with errors.", "dim"))
 
 
-def _history(store: str, trust: tuple[str, ...], timeout: float) -> list[dict[str, Any]]:
-    from policy_engine.fleet.history import read_history
-    from policy_engine.fleet.keys import load_trusted
-    from policy_engine.fleet.storage import Storage
-
-    entries = read_history(Storage(store, timeout), load_trusted(trust), _HISTORY_ON_THE_PAGE)
-    return [each.to_dict() for each in entries]
-
-
-def _write_page(path: str, survey: Survey, data: Mapping[str, Any], history: list[dict[str, Any]]) -> None:
+def _write_page(path: str, survey: Survey, data: Mapping[str, Any], changes: list["HistoryEntry"]) -> None:
     from policy_engine.pages import render
 
     manifest = survey.manifest
@@ -72,10 +68,10 @@ def _write_page(path: str, survey: Survey, data: Mapping[str, Any], history: lis
         "fleet.html",
         s=data,
         summary=str(manifest or ""),
-        is_expired=manifest and manifest.expires.timestamp() <= time.time(),
+        is_expired=manifest and manifest.has_expired,
         canary=manifest and manifest.canary and manifest.canary.release.name,
-        faulty=[each for each in survey.listed if each.errors],
-        history=history,
+        faulty=[host for host in survey.listed if host.errors],
+        history=[entry.to_dict() for entry in changes],
     )
     write_text(path, page)
 
@@ -83,30 +79,72 @@ def _write_page(path: str, survey: Survey, data: Mapping[str, Any], history: lis
 def _classes(data: Mapping[str, Any]) -> Table:
     numbers = ("hosts", "fallbacks", "failures", "silent")
     table = new_table("class", "hosts", "releases", "providers", *numbers[1:], right=numbers)
-    for each in data["classes"]:
-        cells = each["class"], each["hosts"], _counts(each["releases"]), _counts(each["providers"])
+    for kind in data["classes"]:
+        cells = kind["class"], kind["hosts"], _counts(kind["releases"]), _counts(kind["providers"])
         table.add_row(
-            *map(plain, cells), *(plain(each[key], "red" if each[key] else "dim") for key in numbers[1:])
+            *map(plain, cells), *(plain(kind[key], "red" if kind[key] else "dim") for key in numbers[1:])
         )
     return table
 
 
 def _latencies(data: Mapping[str, Any]) -> Table:
     table = new_table("class", "model", "release", "hosts", "ms", "from", right=("hosts", "ms"))
-    for each in data["classes"]:
-        for row in each["latencies"]:
+    for kind in data["classes"]:
+        for row in kind["latencies"]:
             cells = row["model"], row["release"], row["hosts"], format_figure(row["ms"]), row["source"]
-            table.add_row(*map(plain, (each["class"], *cells)))
+            table.add_row(*map(plain, (kind["class"], *cells)))
     return table
 
 
 def _hosts(survey: Survey) -> Table:
     table = new_table("host", "class", "release", "providers", "errors")
-    for each in survey.listed:
-        cells = each.host or "unnamed", each.hardware, each.release or "none", ", ".join(each.providers)
-        table.add_row(*map(plain, cells), plain("; ".join(each.errors), "red"))
+    for host in survey.listed:
+        cells = host.host or "unnamed", host.hardware, host.release or "none", ", ".join(host.providers)
+        table.add_row(*map(plain, cells), plain("; ".join(host.errors), "red"))
     return table
 
 
 def _counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{name} ({count:,})" for name, count in counts.items())
+
+
+@click.command()
+@shared.store_option()
+@shared.trust_option()
+@click.option(
+    "--limit",
+    type=click.IntRange(min=1),
+    default=50,
+    metavar="N",
+    show_default=True,
+    help="How many of the newest changes to show.",
+)
+@shared.timeout_option
+@json_option
+def history(store: str, trust: tuple[str, ...], limit: int, timeout: float, as_json: bool) -> None:
+    """Show who changed the store, when and why."""
+    releases = shared.open_store(store, trust, timeout)
+    if not (entries := releases.history(limit)):
+        releases.current()  # which says that there is no manifest
+    if as_json:
+        print_json({"version": 1, "history": [entry.to_dict() for entry in entries]})
+        return
+    for entry in entries:
+        heading, *details = map(printable, _lines(entry))
+        click.secho(heading, bold=True, fg="red" if entry.fault else None)
+        click.echo("".join(f"    {line}\n" for line in details), nl=False)
+
+
+def _lines(entry: "HistoryEntry") -> list[str]:
+    name = f"Sequence {entry.sequence}" if entry.sequence else "manifest.json"
+    if not (manifest := entry.manifest):
+        return [f"{name}: not verified", entry.fault or ""]
+    change = entry.change or Change("a change")
+    when = f"{change.time:%Y-%m-%d %H:%M:%S} UTC" if change.time else None
+    keys = " and ".join(key[:8] for key in entry.keys)
+    return [
+        f"{name}: {change.action} {change.release or ''}".strip(),
+        ", ".join(filter(None, [when, change.user and f"by {change.user}", f"signed with {keys}"])),
+        manifest.summary,
+        *(f"> {line}" for line in (change.message or "").splitlines()),
+    ]

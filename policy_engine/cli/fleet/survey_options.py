@@ -11,7 +11,6 @@ from policy_engine.cli.fleet import shared
 from policy_engine.cli.messages import print_warning
 from policy_engine.errors import FleetError, PolicyEngineError
 from policy_engine.fleet.manifest import Manifest
-from policy_engine.fleet.rollout import in_this_store
 from policy_engine.fleet.survey import Survey, take_survey
 from policy_engine.policy.problems import suggest
 from policy_engine.registry.plugins import load_registry
@@ -39,18 +38,8 @@ def never_a_verdict() -> Iterator[None]:
         raise PolicyEngineError(error.message, error.help) from None
 
 
-def current_manifest(store: str, trust: tuple[str, ...], timeout: float) -> Manifest:
-    from policy_engine.fleet.keys import load_trusted
-    from policy_engine.fleet.publisher import fetch_manifest
-    from policy_engine.fleet.storage import Storage
-
-    manifest = fetch_manifest(Storage(store, timeout), load_trusted(trust))[0]
-    warn_if_expired(manifest)
-    return manifest
-
-
 def warn_if_expired(manifest: Manifest) -> None:
-    if manifest.expires.timestamp() <= time.time():
+    if manifest.has_expired:
         print_warning("the manifest has expired, so no host adopts anything: run `fleet renew`")
 
 
@@ -67,8 +56,6 @@ def survey_reports(
         if name not in vocabulary.facts and not name.startswith("label."):
             raise PolicyEngineError(f"unknown fact {name!r}", suggest(name, vocabulary.facts))
     found = shared.read_reports(reports, timeout, vocabulary) if reports else ()
-    if manifest:
-        found = (report and in_this_store(report, manifest) for report in found)
     survey = take_survey(found, manifest, facts, time.time(), max_age, list_all)
     if survey.malformed or survey.stale:
         print_warning(f"skipped reports: {survey.malformed} malformed, {survey.stale} stale")

@@ -7,7 +7,7 @@ Any interpreter may run it, so its syntax is old. It loads the engine only for a
 import os
 import sys
 
-_IN_TRIAL = "_ORT_POLICY_TRIAL"  # config.IN_TRIAL
+_IN_WORKER = "_ORT_POLICY_TRIAL"  # as in runtime.ort, which may not be importable here
 _SAID = "_ORT_POLICY_SAID"  # keeps child processes from saying the same again
 
 
@@ -49,6 +49,7 @@ def _patch(ort):
     # The engine itself may be what imports ORT, so only a module that never does can be imported here.
     try:
         from policy_engine.live.session_args import watch_options
+        from policy_engine.runtime.ort import UNPATCHED_INIT
 
         watch_options()
     except Exception as error:
@@ -56,7 +57,8 @@ def _patch(ort):
         return
     import functools
 
-    plain_init = ort.InferenceSession._ort_policy_init = ort.InferenceSession.__init__  # UNPATCHED_INIT
+    plain_init = ort.InferenceSession.__init__
+    setattr(ort.InferenceSession, UNPATCHED_INIT, plain_init)
 
     @functools.lru_cache(None)
     def opener():
@@ -70,7 +72,7 @@ def _patch(ort):
 
     @functools.wraps(plain_init)
     def init(self, *arguments, **keywords):
-        if _IN_TRIAL in os.environ or not opener():
+        if _IN_WORKER in os.environ or not opener():
             plain_init(self, *arguments, **keywords)
         else:
             opener()(self, arguments, keywords)
@@ -88,7 +90,7 @@ def _give_up(cause):
 def _run_the_hidden_one():
     """Leave sys.path as the application has it, and import the sitecustomize that this one hides."""
     here = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [each for each in sys.path if os.path.abspath(each) != here]
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
     this = sys.modules.pop(__name__)
     try:
         __import__(__name__)
@@ -100,8 +102,8 @@ def _run_the_hidden_one():
 
 
 if __name__ == "sitecustomize":
-    is_hooked = any(hasattr(each, "is_ort_policy") for each in sys.meta_path)
-    if sys.version_info[0] > 2 and not is_hooked and _IN_TRIAL not in os.environ:
+    is_hooked = any(hasattr(entry, "is_ort_policy") for entry in sys.meta_path)
+    if sys.version_info[0] > 2 and not is_hooked and _IN_WORKER not in os.environ:
         sys.meta_path.insert(0, _Finder())
         if "onnxruntime" in sys.modules:  # a .pth file imported it
             _patch(sys.modules["onnxruntime"])

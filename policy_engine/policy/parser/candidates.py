@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import PureWindowsPath
 from typing import Any
@@ -33,12 +33,6 @@ CANDIDATE = {
         "name", "A lossy transform to make its model with, such as int8. It needs `accuracy`."
     ),
     "model": Field("text", "A file to run instead, in the original's folder or below. It needs `accuracy`."),
-}
-_PARSERS: dict[str, Callable[[str], Scalar]] = {
-    "int": scalars.integer,
-    "float": scalars.number,
-    "bool": scalars.boolean,
-    "size": scalars.size,
 }
 _JSON_LITERAL = r"true|false|null|-?(0|[1-9][0-9]{0,18})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?"
 
@@ -110,7 +104,7 @@ def _transform(reader: Reader, fields: Mapping[str, Node]) -> str | None:
         return None
     name, transforms = written.text.lower(), reader.vocabulary.transforms
     if name not in transforms:
-        fix = reader.suggest(written.text, [each.name for each in transforms.values() if not each.exact])
+        fix = reader.suggest(written.text, [known.name for known in transforms.values() if not known.exact])
         reader.report("unknown-transform", written.span, f"unknown transform {quote(written.text)}", fix)
     elif transforms[name].exact:
         message = f"{name} is an exact rewrite, and those are tried for every candidate already"
@@ -183,7 +177,7 @@ def _parse_option(option: Option, text: str) -> Scalar:
             json.loads(text)
         except (ValueError, RecursionError) as error:
             raise Invalid("wrong-type", f"expected JSON: {error}", "or write it as a YAML map") from None
-    return _PARSERS.get(option.type, str)(text)
+    return scalars.PARSERS.get(option.type, str)(text)
 
 
 def _to_json(reader: Reader, node: Node) -> Any:

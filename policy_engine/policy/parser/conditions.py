@@ -1,6 +1,5 @@
 """Reads a `match`."""
 
-from collections.abc import Callable
 from functools import partial
 
 from policy_engine.errors import Span
@@ -8,7 +7,7 @@ from policy_engine.policy.parser import scalars
 from policy_engine.policy.parser.nodes import Items, Node, Table, Text
 from policy_engine.policy.parser.reader import Reader
 from policy_engine.policy.parser.scalars import Field
-from policy_engine.policy.types import AllOf, AnyOf, Condition, FactTest, Not
+from policy_engine.policy.types import Condition, FactTest, Group
 from policy_engine.policy.values import trim
 from policy_engine.types.declarations import Fact, Scalar
 
@@ -35,24 +34,17 @@ _OPERATORS_BY_TYPE = {
 }
 _KINDS = {"text": "text", "int": "a number", "float": "a number", "version": "a version"}
 _KINDS |= {"bool": "true or false", "set": "a set"}
-_PARSERS: dict[str, Callable[[str], Scalar]] = {
-    "text": str.lower,
-    "int": scalars.integer,
-    "float": scalars.number,
-    "bool": scalars.boolean,
-    "set": str.lower,
-}
 
 
 def read_match(reader: Reader, node: Node | None, owner: Span) -> tuple[Condition, bool]:
     """The condition, and whether it is damaged. Without a `match`, it always holds."""
     if node is None:
-        return AllOf((), owner), False
+        return Group("all", (), owner), False
     if isinstance(node, Text) and (node.is_null or node.text.lower() in _EVERY_DEVICE):
         found = "nothing" if node.is_null else repr(node.text)
         help = "to match every device, leave `match` out"
         reader.report("wrong-type", node.span, f"expected a map, found {found}", help)
-        return AllOf((), node.span), True
+        return Group("all", (), node.span), True
     before = len(reader.problems)
     return _condition(reader, node), len(reader.problems) > before
 
@@ -61,13 +53,13 @@ def _condition(reader: Reader, node: Node) -> Condition:
     parts: list[Condition] = []
     for name, (key, value) in reader.entries(node).items():
         if name == "not":
-            parts.append(Not(_condition(reader, value), key.span))
+            parts.append(Group("not", (_condition(reader, value),), key.span))
         elif name in ("all", "any"):
             nested = tuple(_condition(reader, item) for item in reader.items(value, allow_empty=False))
-            parts.append(AllOf(nested, key.span) if name == "all" else AnyOf(nested, key.span))
+            parts.append(Group("all" if name == "all" else "any", nested, key.span))
         elif fact := reader.fact(key):
             parts += _tests(reader, fact, key, value)
-    return parts[0] if len(parts) == 1 else AllOf(tuple(parts), node.span)
+    return parts[0] if len(parts) == 1 else Group("all", tuple(parts), node.span)
 
 
 def _tests(reader: Reader, fact: Fact, key: Text, node: Node) -> list[FactTest]:
@@ -123,4 +115,4 @@ def _operand(fact: Fact, implied: bool, text: str) -> Scalar:
         return scalars.version(text, fact.aliases)
     if fact.name.startswith("label."):
         text = trim(text)
-    return scalars.size(text) if fact.size else _PARSERS[fact.type](text)
+    return scalars.PARSERS.get("size" if fact.size else fact.type, str.lower)(text)

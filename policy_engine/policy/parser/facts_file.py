@@ -1,7 +1,6 @@
 """Reads a facts file: a flat JSON or YAML map that describes a device."""
 
 import os
-from collections.abc import Callable
 from functools import partial
 
 from policy_engine.policy.parser import scalars
@@ -10,20 +9,15 @@ from policy_engine.policy.parser.reader import Reader, read_document
 from policy_engine.policy.values import trim, version_tuple
 from policy_engine.types.declarations import Fact, FactValue, Scalar, Vocabulary
 
-_PARSERS: dict[str, Callable[[str], Scalar]] = {
-    "text": str,
-    "int": scalars.integer,
-    "float": scalars.number,
-    "bool": scalars.boolean,
-}
-
 
 def load_facts(path: str | os.PathLike[str], vocabulary: Vocabulary) -> dict[str, FactValue]:
+    """The facts in a file. Raises PolicyError on its first mistake."""
     with read_document(os.path.abspath(path), vocabulary) as (reader, root):
         return read_facts(reader, root)
 
 
 def read_facts(reader: Reader, node: Node) -> dict[str, FactValue]:
+    """The sound facts of a map."""
     facts: dict[str, FactValue] = {}
     for key, written in reader.entries(node).values():
         fact = reader.fact(key)
@@ -51,4 +45,4 @@ def _parse(fact: Fact, text: str) -> Scalar:
         return text if version_tuple(text) else scalars.version(text, fact.aliases)
     if not fact.signed:
         scalars.number(text, low=0)
-    return _PARSERS[fact.type](text)
+    return scalars.PARSERS.get(fact.type, str)(text)

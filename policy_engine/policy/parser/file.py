@@ -64,7 +64,7 @@ def read_file(reader: Reader, root: Node) -> PolicyFile:
         file.candidates.append((Name(name, key.span), read_candidate(reader, key, node)))
     defaults = read_terms(reader, reader.fields(fields.get("defaults"), TERMS), Terms())
     file.rules = [_rule(reader, node, defaults) for node in reader.items(fields.get("rules"))]
-    provider_of = {name.text: each.candidate.provider for name, each in file.candidates if each}
+    provider_of = {name.text: entry.candidate.provider for name, entry in file.candidates if entry}
     file.denies = [_deny(reader, node, provider_of) for node in reader.items(fields.get("deny"))]
     file.complete = (
         isinstance(root, Table)

@@ -2,14 +2,13 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
 
 from policy_engine.errors import Span
-from policy_engine.policy.parser.json_events import json_events
 from policy_engine.policy.parser.scalars import comparison_mistake
 from policy_engine.policy.problems import Invalid, quote
 
@@ -21,6 +20,7 @@ _HARMLESS_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float"
 # Aliases may add this many nodes, and a multiple of what is written, up to a ceiling.
 _FREE_ALIASED, _ALIASED_PER_WRITTEN, _MOST_ALIASED = 50_000, 20, 2_000_000
 _CHARACTERS_PER_NODE = 64
+_JSON_TOKEN = r'"[^"\\]*(?:\\.[^"\\]*)*+"|[\[\]{}]|[^\s,:\[\]{}]+'
 _TOO_DEEP = f"this is nested more than {MAX_DEPTH} deep"
 _FLATTEN = "flatten it, or check for a bracket that is not closed"
 _QUOTE_IT = "put quotes around text that begins with a sign such as *, &, ! or %"
@@ -64,7 +64,7 @@ def parse(name: str, data: bytes) -> Node:
         return _parse_yaml(name, data)  # which names these faults
     else:
         lines = re.split(r"\r\n?|\n", text)
-        return _Builder(name, lines, json_events(lines).__next__).document()
+        return _Builder(name, lines, _json_events(lines).__next__).document()
     try:
         return _parse_yaml(name, data)
     except Invalid as error:
@@ -270,3 +270,24 @@ class _Builder:
 
     def _line(self, index: int) -> str:
         return self._lines[index] if index < len(self._lines) else ""
+
+
+def _json_events(lines: list[str]) -> Iterator[Any]:
+    """Yield valid JSON as the events of YAML's parser, which would itself refuse or misread some of it."""
+    yield from (yaml.StreamStartEvent(), yaml.DocumentStartEvent())
+    for number, line in enumerate(lines):
+        for found in re.finditer(_JSON_TOKEN, line):
+            start, end = (yaml.Mark("", 0, number, column, None, 0) for column in found.span())
+            match token := found[0]:
+                case "{":
+                    yield yaml.MappingStartEvent(None, None, True, start, end)
+                case "[":
+                    yield yaml.SequenceStartEvent(None, None, True, start, end)
+                case "}":
+                    yield yaml.MappingEndEvent()
+                case "]":
+                    yield yaml.SequenceEndEvent()
+                case _:
+                    text, style = (json.loads(token), '"') if token[0] == '"' else (token, None)
+                    yield yaml.ScalarEvent(None, None, (True, True), text, start, end, style)
+    yield from (yaml.DocumentEndEvent(), yaml.StreamEndEvent())

@@ -175,7 +175,7 @@ class Reader:
                 return f"did you mean {meant!r}?"
             # Facts of one group look alike, so the nearest of them is seldom the one that is meant.
             for part in name.replace("_", ".").split(".")[:4]:
-                kin = sorted(each for each in facts if part in each.split("."))
+                kin = sorted(known for known in facts if part in known.split("."))
                 if 0 < len(kin) <= MOST_NAMES_LISTED:
                     return f"choose from: {', '.join(kin)}"
         return "`ort-policy facts` lists the facts; one of your own is written label.<name>"

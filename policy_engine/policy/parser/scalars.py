@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from policy_engine.policy.problems import Invalid, quote, suggest
+from policy_engine.types.declarations import Scalar
 
 INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
@@ -88,7 +89,7 @@ def version(text: str, aliases: Mapping[str, str] | None = None) -> str:
     help = "write numbers and dots: 12.4"
     if found := re.fullmatch(rf"[A-Za-z_ ]*({_VERSION})(\.?[*xX])?", text):  # sm_80, v12.4, 535.*
         meant = (aliases or {}).get(found[1], found[1])
-        help = f"write {meant}" + f", which matches every {meant}.x" * bool(found[2])
+        help = f"write {meant}, which matches every {meant}.x" if found[2] else f"write {meant}"
     raise Invalid("wrong-type", f"expected a version, not {quote(text)}", help)
 
 
@@ -117,6 +118,10 @@ def share(text: str, most_percent: float = 100) -> float:
     if percent > most_percent:
         raise Invalid("out-of-range", f"{quote(text)} must be at most {most_percent}%")
     return percent / 100
+
+
+# By the type of a fact or an option. The other types are text.
+PARSERS: dict[str, Callable[[str], Scalar]] = {"int": integer, "float": number, "bool": boolean, "size": size}
 
 
 def comparison_mistake(text: str) -> Invalid | None:
@@ -163,7 +168,7 @@ def _with_unit(written: str, amount: float, kind: str) -> str:
 def _units_like(word: str, units: Collection[str]) -> list[str]:
     """Return the units that a word may stand for. M is MB to Kubernetes and MiB to Docker."""
     if found := re.fullmatch(r"([kmgt])(i?)(?:bs|bytes?|ilobytes?|egabytes?|igabytes?|gs?)?", word):
-        meant = [f"{found[1].upper()}iB", *[f"{found[1].upper()}B"] * (not found[2])]
+        meant = [found[1].upper() + suffix for suffix in (["iB"] if found[2] else ["iB", "B"])]
     else:
         meant = [_UNIT_WORDS.get(word.removesuffix("s"), "")]
     return [unit for unit in meant if unit in units]

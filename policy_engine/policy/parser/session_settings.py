@@ -168,8 +168,7 @@ def config_key(written: str, providers: Iterable[Provider] = ()) -> str:
 
 def config_value(key: str, text: str) -> str:
     """The value as ORT reads it. It takes `true` for false without a word, so booleans become digits."""
-    if len(text.encode(errors="replace")) > _LONGEST_VALUE:
-        raise Invalid("out-of-range", f"a config value takes at most {_LONGEST_VALUE} characters")
+    _within_limit(text)
     if key not in CONFIG_KEYS:
         return {"true": "1", "false": "0"}.get(text.lower(), text)
     if key == "optimization.disable_specified_optimizers" and "," in text:
@@ -179,7 +178,7 @@ def config_value(key: str, text: str) -> str:
 
 
 def read_overrides(overrides: Mapping[str, Any] | None, providers: Iterable[Provider] = ()) -> Settings:
-    """An application's `{"session": {...}, "config": {...}}`, checked as a policy's would be."""
+    """An application's `{"session": {...}, "config": {...}}`. Config texts stay exactly as written."""
     known = tuple(providers)
     session: dict[str, Scalar] = {}
     config: dict[str, str] = {}
@@ -196,10 +195,28 @@ def read_overrides(overrides: Mapping[str, Any] | None, providers: Iterable[Prov
                     session[name] = attribute_value(name, _as_text(value))
                 else:
                     key = config_key(written, known)
-                    config[key] = config_value(key, _as_text(value))
+                    is_text = isinstance(value, str)
+                    config[written] = _within_limit(value) if is_text else config_value(key, _as_text(value))
     except Invalid as error:
         raise PolicyEngineError(f"{place}: {error.message}", error.help) from None
     return Settings(session=session, config=config)
+
+
+def doubts_about(config: Mapping[str, str]) -> list[str]:
+    """A sentence for each of an application's config entries that ORT may not read as it was meant."""
+    doubts = []
+    for key, text in sorted(config.items()):
+        if key not in CONFIG_KEYS:
+            doubts.append(f"unknown config key {key!r}; ONNX Runtime ignores keys that it does not know")
+        elif CONFIG_KEYS[key] is _BOOL and text not in ("0", "1"):
+            doubts.append(f"{key} is {text!r}, where ONNX Runtime knows only '0' and '1'")
+    return doubts
+
+
+def _within_limit(text: str) -> str:
+    if len(text.encode(errors="replace")) > _LONGEST_VALUE:
+        raise Invalid("out-of-range", f"a config value takes at most {_LONGEST_VALUE} characters")
+    return text
 
 
 def _entries(value: object) -> Iterable[tuple[str, Any]]:

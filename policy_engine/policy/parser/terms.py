@@ -11,7 +11,7 @@ from policy_engine.policy.parser.reader import Reader
 from policy_engine.policy.parser.scalars import Field
 from policy_engine.types.plan import Accuracy, Measure, Require
 
-# The keys of MEASURE, REQUIRE and ACCURACY fill the fields of the same names in policy/plan.py.
+# The keys of MEASURE, REQUIRE and ACCURACY fill the fields of the same names in types/plan.py.
 TERMS = {
     "measure": Field("measure", "How candidates are compared, or false to take the first available one."),
     "require": Field("require", "What a candidate must meet."),
@@ -38,7 +38,7 @@ REQUIRE = {
 }
 ACCURACY = {
     "atol": Field("number", "Absolute tolerance."),
-    "rtol": Field("number", "Tolerance relative to the reference's largest magnitude."),
+    "rtol": Field("number", "Tolerance relative to each value's size."),
     "min_cosine": Field("number", "Least cosine similarity, in place of atol and rtol.", high=1),
     "min_agreement": Field("share", "Least share of labels that match, in place of atol and rtol.", high=100),
     "outputs": Field("some_names", "The outputs that the bound is for. The others need only the right form."),

@@ -90,9 +90,9 @@ def bounds_of(formula: Formula) -> Bounds:
         for variable, cells in bounds_of(part).items():
             found[variable].append(cells)
     if formula.needs_all:
-        return {variable: reduce(shared, each) for variable, each in found.items()}
+        return {variable: reduce(shared, sets) for variable, sets in found.items()}
     return {
-        variable: union(run for cells in each for run in runs(cells))
-        for variable, each in found.items()
-        if len(each) == len(formula.parts)
+        variable: union(run for cells in sets for run in runs(cells))
+        for variable, sets in found.items()
+        if len(sets) == len(formula.parts)
     }

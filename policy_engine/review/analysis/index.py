@@ -31,7 +31,7 @@ class Index:
             needed = (variable for variable, cells in bounds.items() if not has(cells, 0))
             needing[min(needed, key=uses.__getitem__, default=None)].append(position)
         none = bytes(len(formulas) // 8 + 1)
-        self._sweeps = {variable: _Sweep(each, none) for variable, each in flips.items()}
+        self._sweeps = {variable: _Sweep(edges, none) for variable, edges in flips.items()}
         self._needing = lru_cache(_MASKS_AT_HAND)(lambda variable: mask_of(needing.get(variable, [])))
         self._impossible = lru_cache(_MASKS_AT_HAND)(_Sweep.at)
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 
 from policy_engine.policy.parser.nodes import start_of
-from policy_engine.policy.planner import INSTALLED
-from policy_engine.policy.requirements import requirement, with_benefit_of_doubt
+from policy_engine.policy.planner import INSTALLED, requirement, with_benefit_of_doubt
 from policy_engine.policy.types import Condition, FactTest, Policy
 from policy_engine.review.analysis.formulas import ALWAYS, NEVER, Formula, all_of, any_of, negate
 from policy_engine.review.analysis.index import Index
@@ -16,8 +15,8 @@ from policy_engine.types.plan import Candidate
 
 
 def space_of(policies: Sequence[Policy], vocabulary: Vocabulary, more: Iterable[Condition] = ()) -> Space:
-    conditions = [rule.match for policy in policies for rule in policy.rules]
-    conditions += [deny.match for policy in policies for deny in policy.denies]
+    """The devices that these policies, the providers' needs and any further conditions can tell apart."""
+    conditions = [condition for policy in policies for condition in policy.conditions]
     for name, provider in vocabulary.providers.items():
         conditions += [requirement(provider, vocabulary), _of_installed("contains", name)]
     return Space([*conditions, *more])

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 from itertools import islice, product
 from typing import NamedTuple
 
-from policy_engine.policy.types import AllOf, Condition, FactTest, Not
-from policy_engine.policy.usage import tests_in
-from policy_engine.review.analysis.domains import Domain, Members, Ordered
+from policy_engine.policy.types import Condition, FactTest, tests_in
+from policy_engine.review.analysis.domains import Domain, Members, Ordered, Texts
 from policy_engine.review.analysis.formulas import (
     Formula,
     Point,
@@ -20,7 +19,6 @@ from policy_engine.review.analysis.formulas import (
 )
 from policy_engine.review.analysis.index import Index
 from policy_engine.review.analysis.solver import Undecided, Work, solve
-from policy_engine.review.analysis.texts import Texts
 from policy_engine.types.declarations import Facts
 
 _MOST_GUESSES = 200
@@ -40,7 +38,7 @@ class Space:
         for condition in conditions:
             for test in tests_in(condition):
                 tests[test.fact.name].append(test)
-        self._domains = {name: self._domain(each) for name, each in tests.items()}
+        self._domains = {name: self._domain(of_fact) for name, of_fact in tests.items()}
 
     def formula(self, condition: Condition) -> Formula:
         """Its tests must be among those that the space was made from, or be `exists`."""
@@ -49,9 +47,9 @@ class Space:
             if condition.operator == "exists":
                 return present(domain.variable) if condition.value else negate(present(domain.variable))
             return domain.formula(condition)
-        if isinstance(condition, Not):
-            return negate(self.formula(condition.part))
-        return join(isinstance(condition, AllOf), map(self.formula, condition.parts))
+        if condition.operator == "not":
+            return negate(self.formula(condition.parts[0]))
+        return join(condition.operator == "all", map(self.formula, condition.parts))
 
     def find(self, goals: Iterable[Formula], *avoided: Earlier) -> Answer:
         """A device with few facts that meets the goals and nothing that is avoided. Raises Undecided."""
@@ -74,7 +72,9 @@ class Space:
                 continue
             if (real := self._realize(point, goals)) is None:
                 in_doubt = True
-                goals.append(negate(all_of(literal(each, (cell, cell + 1)) for each, cell in lowest.items())))
+                goals.append(
+                    negate(all_of(literal(variable, (cell, cell + 1)) for variable, cell in lowest.items()))
+                )
             elif real[1] == point or not is_blocked(real[1]):
                 return Answer(self._pared(*real, goals, avoided), blockers)
         if in_doubt:
@@ -94,7 +94,9 @@ class Space:
         return device
 
     def _realize(self, point: Point, goals: Sequence[Formula]) -> tuple[Facts, Point] | None:
-        names = sorted(each.fact for each in point if self._domains[each.fact].variable is each)
+        names = sorted(
+            variable.fact for variable in point if self._domains[variable.fact].variable is variable
+        )
         for choices in islice(product(*(self._domains[name].values(point) for name in names)), _MOST_GUESSES):
             self._work.spend(len(goals))
             real = {variable: cell for _, cells in choices for variable, cell in cells.items()}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from policy_engine.policy.estimates import Estimated
 from policy_engine.policy.limits import coverage_fault
 from policy_engine.policy.types import AUTO
-from policy_engine.registry.checks import Finding
+from policy_engine.registry.hooks import Finding
 from policy_engine.types.declarations import Vocabulary
 from policy_engine.types.trial import Status, Trial
 from policy_engine.wording import plural
@@ -27,33 +27,35 @@ def headline(found: Estimated, vocabulary: Vocabulary) -> str:
     candidate, rule, estimate = found
     if estimate is None:
         return f"there is no estimate for {candidate.name}, so only a device can show its coverage"
-    return (
+    line = (
         f"by an estimate, {candidate.name} takes {estimate.taken} of {plural(estimate.nodes, 'node')} "
         f"({estimate.coverage:.0%}) in {plural(estimate.partitions, 'partition')}"
-    ) + f", which rule {rule.id} rejects" * (rule.measure.enabled and misses_limits(found, vocabulary))
+    )
+    is_rejected = rule.measure.enabled and misses_limits(found, vocabulary)
+    return f"{line}, which rule {rule.id} rejects" if is_rejected else line
 
 
 def coverage_findings(estimates: Sequence[Estimated], vocabulary: Vocabulary) -> Iterator[Finding]:
     for found in estimates:
         candidate, rule, estimate = found
         places = {name.text: name.span for name in rule.prefer}
+        span = places.get(candidate.name) or places[AUTO]
         if estimate is None:
-            message = headline(found, vocabulary)
             help = (
                 f"{candidate.provider} needs fixed shapes. If any is open, pin it with export --format model"
             )
-            yield Finding("no-estimate", message, help, "note", places.get(candidate.name) or places[AUTO])
+            yield Finding("no-estimate", headline(found, vocabulary), help, "note", span)
             continue
-        fatal = next((each for each in estimate.blockers if each.is_fatal), None)
+        fatal = next((blocker for blocker in estimate.blockers if blocker.is_fatal), None)
         fault = misses_limits(found, vocabulary)
         blockers = estimate.blockers[:_MOST_BLOCKERS]
         lines = [headline(found, vocabulary)]
-        lines += (f"{plural(each.nodes, 'node')}: {each.cause}" for each in blockers)
+        lines += (f"{plural(blocker.nodes, 'node')}: {blocker.cause}" for blocker in blockers)
         yield Finding(
             fatal.code if fatal else "low-coverage" if fault else "coverage-estimate",
             "\n".join(lines),
-            "\n".join(dict.fromkeys(each.repair for each in blockers)) or None,
+            "\n".join(dict.fromkeys(blocker.repair for blocker in blockers)) or None,
             # `auto` asks for whatever happens to fit.
             "warning" if (fatal or fault) and candidate.name in places else "note",
-            places.get(candidate.name) or places[AUTO],
+            span,
         )

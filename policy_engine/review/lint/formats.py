@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import quote
 
 from policy_engine.errors import Span
-from policy_engine.policy.values import facts_to_json
-from policy_engine.registry.checks import Finding
+from policy_engine.registry.hooks import Finding
+from policy_engine.types.declarations import facts_to_json
 from policy_engine.version import VERSION
 
 _SARIF_TEXT = str.maketrans({"{": "{{", "}": "}}"})  # a single brace marks a placeholder

@@ -9,8 +9,8 @@ from policy_engine.policy.matcher import matches
 from policy_engine.policy.parser.nodes import start_of
 from policy_engine.policy.planner import make_plan, plan_for, preferred, unknown_names
 from policy_engine.policy.sources import KNOWN_ISSUES
-from policy_engine.policy.types import AllOf, AnyOf, Condition, FactTest, Not, Policy, Rule
-from policy_engine.registry.checks import Finding
+from policy_engine.policy.types import Condition, FactTest, Group, Policy, Rule
+from policy_engine.registry.hooks import Finding
 from policy_engine.review.analysis.formulas import NEVER, Formula, all_of, any_of, negate
 from policy_engine.review.analysis.logic import Logic, space_of
 from policy_engine.review.analysis.solver import Undecided
@@ -56,7 +56,7 @@ class _Prover:
         self._cpu_works = [
             negate(formula)
             for deny, formula in self.logic.denies
-            if deny.span.file == KNOWN_ISSUES and any(each.text == CPU for each in deny.providers)
+            if deny.span.file == KNOWN_ISSUES and any(provider.text == CPU for provider in deny.providers)
         ]
         self._emptiness: dict[tuple[str, ...], tuple[Formula, Formula]] = {}
 
@@ -93,11 +93,11 @@ class _Prover:
         formulas, needed = self.logic.matches.formulas, sorted(blockers)
         with suppress(Undecided):
             for spared in sorted(blockers, reverse=True) if 1 < len(blockers) <= 4 * _MOST_NAMED else ():
-                others = [each for each in needed if each != spared]
-                goals = [formulas[position], *(negate(formulas[each]) for each in others)]
+                others = [blocker for blocker in needed if blocker != spared]
+                goals = [formulas[position], *(negate(formulas[blocker]) for blocker in others)]
                 if self.logic.space.find(goals).device is None:
                     needed = others
-        names = [self._policy.rules[each].id for each in needed]
+        names = [self._policy.rules[blocker].id for blocker in needed]
         listed = ", ".join(names[:_MOST_NAMED])
         listed += f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
         cause = f"rule {listed} takes" if len(names) == 1 else f"rules {listed} together take"
@@ -130,7 +130,9 @@ class _Prover:
 
     def _emptied(self, code: str, where: str, rule: Rule, device: Facts) -> Finding:
         excluded = plan_for(self._policy, rule, device, self._vocabulary).excluded
-        causes = "".join(f"\n{each.candidate} is {each.status}: {each.reason}" for each in excluded[:3])
+        causes = "".join(
+            f"\n{exclusion.candidate} is {exclusion.status}: {exclusion.reason}" for exclusion in excluded[:3]
+        )
         message = f"rule {rule.id} has nothing to try on {where} that it matches{causes}"
         help = "narrow its `match`, or add a candidate that runs there"
         return Finding(code, message, help, span=rule.span, example=device)
@@ -159,7 +161,7 @@ class _Prover:
     def _dead_driver(self, position: int, rule: Rule) -> Iterator[Finding]:
         escaped = [rule] if rule.on_failure == "error" else []
         while escaped:
-            goals = [negate(self.logic.space.formula(_without_driver(each.match))) for each in escaped]
+            goals = [negate(self.logic.space.formula(_without_driver(taker.match))) for taker in escaped]
             if (healthy := self.logic.find(position, *goals).device) is None:
                 return
             declared = self._vocabulary.facts
@@ -177,7 +179,7 @@ class _Prover:
                     example=device,
                 )
                 return
-            escaped.append(next(each for each in self._policy.rules if each.id == plan.rule))
+            escaped.append(next(other for other in self._policy.rules if other.id == plan.rule))
 
 
 def _never(subject: str, span: Span) -> Finding:
@@ -188,7 +190,9 @@ def _never(subject: str, span: Span) -> Finding:
 def _level_tests(vocabulary: Vocabulary) -> dict[int, tuple[FactTest, FactTest]]:
     """For each level that a flag needs: the one just below, which makes the best example, then any below."""
     fact, span = vocabulary.facts.get(API_LEVEL), start_of(API_LEVEL)
-    levels = {flag.min_api_level for each in vocabulary.providers.values() for flag in each.flags.values()}
+    levels = {
+        flag.min_api_level for provider in vocabulary.providers.values() for flag in provider.flags.values()
+    }
     return {
         level: (FactTest(fact, "eq", level - 1, span), FactTest(fact, "lt", level, span))
         for level in sorted(levels - {0})
@@ -198,8 +202,6 @@ def _level_tests(vocabulary: Vocabulary) -> dict[int, tuple[FactTest, FactTest]]
 
 def _without_driver(condition: Condition) -> Condition:
     if isinstance(condition, FactTest):
-        constant = AllOf if matches(condition, {}) else AnyOf
-        return constant((), condition.span) if condition.fact.needs_driver else condition
-    if isinstance(condition, Not):
-        return Not(_without_driver(condition.part), condition.span)
-    return type(condition)(tuple(map(_without_driver, condition.parts)), condition.span)
+        constant = Group("all" if matches(condition, {}) else "any", (), condition.span)
+        return constant if condition.fact.needs_driver else condition
+    return Group(condition.operator, tuple(map(_without_driver, condition.parts)), condition.span)

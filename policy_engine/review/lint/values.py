@@ -11,12 +11,10 @@ from policy_engine.policy.parser.nodes import Node, Table, start_of
 from policy_engine.policy.parser.reader import Reader
 from policy_engine.policy.planner import INSTALLED
 from policy_engine.policy.problems import quote, suggest
-from policy_engine.policy.types import Policy
-from policy_engine.policy.usage import tests_in
+from policy_engine.policy.types import Policy, tests_in
 from policy_engine.policy.values import trim
-from policy_engine.registry.checks import Finding
-from policy_engine.review.analysis.domains import operands
-from policy_engine.review.analysis.texts import WILDCARD
+from policy_engine.registry.hooks import Finding
+from policy_engine.review.analysis.domains import WILDCARD, operands
 from policy_engine.types.declarations import Fact, Facts, Vocabulary
 
 _LONGEST_VALUE = 200  # of those that are looked into
@@ -25,7 +23,7 @@ _MOST_SAMPLES = 256
 
 
 def impossible_values(policy: Policy, vocabulary: Vocabulary) -> Iterator[Finding]:
-    for condition in [*(rule.match for rule in policy.rules), *(deny.match for deny in policy.denies)]:
+    for condition in policy.conditions:
         for test in tests_in(condition):
             for value in map(str, operands(test)) if test.operator != "exists" else ():
                 if test.operator == "glob" and re.search(WILDCARD, value):
@@ -42,8 +40,8 @@ def check_facts(facts: Facts, vocabulary: Vocabulary, node: Node | None = None) 
         entry = node.entries.get(name) if isinstance(node, Table) else None
         if fact := vocabulary.facts.get(name):
             span = entry[1].span if entry else node.span if node else start_of(name)
-            for each in sorted(value) if isinstance(value, frozenset) else [str(value).lower()]:
-                for finding in check_value(fact, each, span, vocabulary):
+            for text in sorted(value) if isinstance(value, frozenset) else [str(value).lower()]:
+                for finding in check_value(fact, text, span, vocabulary):
                     yield finding if node else finding._replace(span=None)
 
 
@@ -51,7 +49,9 @@ def check_value(fact: Fact, value: str, span: Span, vocabulary: Vocabulary) -> I
     """Yield a finding if no device has this value, or this member of a set. It is in lower case."""
     if fact.name == INSTALLED and value not in vocabulary.providers:
         (reader := Reader(vocabulary)).unknown_runner("provider", value, span, vocabulary.providers)
-        yield from (Finding(each.code, each.message, each.help, span=span) for each in reader.problems)
+        yield from (
+            Finding(problem.code, problem.message, problem.help, span=span) for problem in reader.problems
+        )
     elif not is_possible(fact, value):
         never = "never contains" if fact.type == "set" else "is never"
         message = f"{fact.name} {never} {quote(value)} on a real device"
@@ -70,8 +70,8 @@ def _literal_wildcard(fact: Fact, value: str, span: Span) -> Finding:
     message = f"{quote(value)} is compared letter by letter: * and ? are wildcards only under `glob`"
     help = f"write {fact.name}: {{glob: {quote(value)}}}"
     if fact.type == "set":
-        fitting = ", ".join(each for each in fact.values if fnmatchcase(each, value))
-        help = "a set takes no glob, so list its members under `any`" + f": {fitting}" * bool(fitting)
+        fitting = ", ".join(known for known in fact.values if fnmatchcase(known, value))
+        help = "a set takes no glob, so list its members under `any`" + (f": {fitting}" if fitting else "")
     return Finding("literal-wildcard", message, help, span=span)
 
 
@@ -85,21 +85,23 @@ def _check_glob(fact: Fact, glob: str, span: Span) -> Iterator[Finding]:
 
 
 def _may_fit(fact: Fact, glob: str) -> bool:
-    if len(glob) > _LONGEST_VALUE or any(fnmatchcase(each, glob) for each in fact.values):
+    if len(glob) > _LONGEST_VALUE or any(fnmatchcase(known, glob) for known in fact.values):
         return True
     if not fact.form:
         return not fact.values
     if fact.values and _meant(fact, glob.strip("*")):
         return False
     samples = map("".join, product(*map(_fillings, re.split(f"({WILDCARD})", glob))))
-    return any(count > _MOST_SAMPLES or re.fullmatch(fact.form, each) for count, each in enumerate(samples))
+    return any(
+        count > _MOST_SAMPLES or re.fullmatch(fact.form, sample) for count, sample in enumerate(samples)
+    )
 
 
 def _fillings(piece: str) -> list[str]:
     """Return some texts that fit one piece of a glob."""
     if not re.fullmatch(WILDCARD, piece):
         return [piece]
-    return [each for each in ("", "a", "0", "a0", *piece.strip("*?[!]")) if fnmatchcase(each, piece)] or ["z"]
+    return [text for text in ("", "a", "0", "a0", *piece.strip("*?[!]")) if fnmatchcase(text, piece)] or ["z"]
 
 
 def _repair(fact: Fact, value: str) -> str:
@@ -109,15 +111,16 @@ def _repair(fact: Fact, value: str) -> str:
         joined = "".join(value.split())
         tidied = [joined, *re.findall(r"^[a-z]+\d+", joined)]
     words = re.findall(r"[\w+]+", value)
-    guesses = [_meant(fact, value), *tidied, *(_meant(fact, each) for each in words)]
+    guesses = [_meant(fact, value), *tidied, *(_meant(fact, word) for word in words)]
     guesses += (_meant(fact, "".join(words[first:])) for first in range(1, len(words)))
-    if right := next((each for each in guesses if each and is_possible(fact, each)), None):
-        return f"did you mean {right!r}?" + f" This is {fact.doc}" * (fact.type == "int" and bool(fact.doc))
-    return (not fact.form and suggest(value, fact.values)) or "; ".join(
-        filter(
-            None, (fact.doc and f"{fact.name} holds {fact.doc}", "`ort-policy facts` shows a device's values")
+    if right := next((guess for guess in guesses if guess and is_possible(fact, guess)), None):
+        return f"did you mean {right!r}?" + (
+            f" This is {fact.doc}" if fact.type == "int" and fact.doc else ""
         )
-    )
+    if not fact.form and (suggestion := suggest(value, fact.values)):
+        return suggestion
+    advice = "`ort-policy facts` shows a device's values"
+    return f"{fact.name} holds {fact.doc}; {advice}" if fact.doc else advice
 
 
 def _meant(fact: Fact, value: str) -> str | None:
@@ -126,8 +129,8 @@ def _meant(fact: Fact, value: str) -> str | None:
         return fact.aliases.get(value)
     letters = _letters(value)
     spellings = {_letters(name): right for name, right in fact.aliases.items()} if fact.aliases else {}
-    spellings |= {_letters(each): each for each in fact.values}
-    slips = (each for each in fact.values if _is_slip(letters, _letters(each)))
+    spellings |= {_letters(known): known for known in fact.values}
+    slips = (known for known in fact.values if _is_slip(letters, _letters(known)))
     return spellings.get(letters) or next(slips, None)
 
 

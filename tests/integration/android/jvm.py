@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.support.commands import cli
 from tests.support.testbed import FOLDER
 
-OLDEST, NEWEST = (f"com.microsoft.onnxruntime:onnxruntime:{each}" for each in ("1.17.3", "1.24.1"))
+OLDEST, NEWEST = (f"com.microsoft.onnxruntime:onnxruntime:{version}" for version in ("1.17.3", "1.24.1"))
 ANDROID = "org.robolectric:android-all:12-robolectric-7732740"
 PROGRAMS = Path(__file__).with_name("java")
 
@@ -62,6 +62,21 @@ class App:
         self.classes = folder / "classes"
         sources = [*export(folder / "src", policy, *arguments), *PROGRAMS.glob("*.java")]
         javac(sources, artifacts(OLDEST), self.classes)
+
+    @classmethod
+    def of_sources(cls, sources, classes):
+        """An app that another version exported."""
+        app = cls.__new__(cls)
+        app.classes = classes
+        javac(sources, artifacts(OLDEST), classes)
+        return app
+
+    def public_api(self):
+        """Each public member, after the name of its class."""
+        for name in ("OrtPolicy", "Trial", "Device", "AndroidDevice"):
+            command = ["javap", "-public", "-cp", self.classes, f"ortpolicy.{name}"]
+            for line in subprocess.check_output(command, text=True).splitlines():
+                yield f"{name}: {line.strip()}"
 
     def run(self, program, *arguments, ort=NEWEST, stdin=None, status=0):
         path = class_path(self.classes, *artifacts(ort))

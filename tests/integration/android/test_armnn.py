@@ -26,7 +26,9 @@ def exported(tmp_path, write_policy):
 
 
 def findings(*arguments):
-    return {each["code"]: each for each in json.loads(cli("doctor", "--json", *arguments).stdout)["findings"]}
+    return {
+        found["code"]: found for found in json.loads(cli("doctor", "--json", *arguments).stdout)["findings"]
+    }
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def export(name, *arguments, policy="builtin:android"):
 def test_json_is_the_plan_of_a_device(phone, conv_model):
     plan = json.loads(export("json", "--facts", phone, "--model", conv_model).stdout)
     assert (plan["version"], plan["rule"], plan["measure"]["tolerance"]) == (1, "nnapi", 0.2)
-    assert [each["name"] for each in plan["candidates"]] == ["npu", "xnnpack", "cpu"]
+    assert [candidate["name"] for candidate in plan["candidates"]] == ["npu", "xnnpack", "cpu"]
     assert set(plan["candidates"][0]["flags"]) == {"USE_FP16", "CPU_DISABLED"}
     assert plan["estimates"][0]["blockers"][0]["code"] == "dynamic-shape"
 
@@ -36,7 +36,7 @@ def test_perf_test_has_a_command_for_each_candidate(phone, conv_model, tmp_path)
     model = conv_model.rename(tmp_path / "it's $(a) model.onnx")
     text = export("perf-test", "--facts", phone, "--model", model).stdout
     commands = list(filter(None, (shlex.split(line, comments=True) for line in text.splitlines())))
-    assert [(each[2], each[-1]) for each in commands] == [
+    assert [(command[2], command[-1]) for command in commands] == [
         (e, str(model)) for e in ("nnapi", "xnnpack", "cpu")
     ]
     assert set(commands[0][4].split()) == {"NNAPI_FLAG_USE_FP16", "NNAPI_FLAG_CPU_DISABLED"}
@@ -62,7 +62,7 @@ def test_the_shipped_policy_exports_to_java(tmp_path, conv_model):
     assert "the app will not try npu: by an estimate, it takes 0% of the nodes" in warning
     assert "(provider nnapi USE_FP16 CPU_DISABLED)" in rules
     assert "(estimate 30 0.0 0)" in (tmp_path / "policy.rules").read_text()
-    assert all(each.read_text().startswith("package com.example;") for each in tmp_path.rglob("*.java"))
+    assert all(file.read_text().startswith("package com.example;") for file in tmp_path.rglob("*.java"))
 
 
 def test_java_warns_that_coverage_limits_need_the_model(tmp_path):
@@ -87,13 +87,13 @@ def test_out_overwrites_no_input(write_policy, phone):
     base = write_policy("version: 1\nrules: [{id: r, prefer: [cpu]}]", "base.yaml")
     policy = write_policy("version: 1\ninclude: base.yaml")
     causes = {policy: "the policy", base: "the policy", phone: "the facts file"}
-    before = [each.read_text() for each in causes]
+    before = [file.read_text() for file in causes]
     for out, cause in causes.items():
         assert (
             f"would overwrite {cause}" in export("json", "--facts", phone, "--out", out, policy=policy).stderr
         )
     assert "is a file, and export needs a folder" in export("java", "--out", phone, policy=policy).stderr
-    assert [each.read_text() for each in causes] == before
+    assert [file.read_text() for file in causes] == before
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,8 @@ TESTS = {
     "android.api_level": [29, [27, 35], {"lt": 27}, {"gte": 29, "lte": 34}, {"gt": 34}],
     "nnapi.accelerated": [True, False],
     "soc.vendor": ["QUALCOMM", ["google", "mediatek"], {"exists": False}],
-    "soc.model": [{"glob": each} for each in ("sm8*", "*8[4-6]?", "[!s]*", "s[[]m", "s[m", "*8*5*")],
-    "device.model": ["téléphone 3", "a.b", *({"glob": each} for each in ("a.*", "?? ?", "a[&&]*", "[^a]*"))],
+    "soc.model": [{"glob": glob} for glob in ("sm8*", "*8[4-6]?", "[!s]*", "s[[]m", "s[m", "*8*5*")],
+    "device.model": ["téléphone 3", "a.b", *({"glob": glob} for glob in ("a.*", "?? ?", "a[&&]*", "[^a]*"))],
     "ort.version": ["1.23", {"lte": "1.24"}, {"gt": "1.24.3"}, {"lt": "1.23.1"}, ["1.17", "1.25"]],
     "memory.limit": [{"lt": "4GiB"}, {"gte": "12GB"}],
     "cpu.features": [{"contains": "sme"}, {"contains": ["sme", "sme2"]}, {"exists": True}],
@@ -85,7 +85,7 @@ def as_line(facts):
 
 def in_words(plan):
     falls_back = plan.on_failure == "fallback" and not plan.cpu_denied
-    names = [word for each in plan.candidates for word in (each.name, *sorted(each.flags))]
+    names = [word for candidate in plan.candidates for word in (candidate.name, *sorted(candidate.flags))]
     return " ".join([plan.rule or "null", f"falls_back={json.dumps(falls_back)}", *names])
 
 
@@ -148,7 +148,7 @@ def test_it_and_the_manuals_kotlin_compile_against_android(shipped, tmp_path):
         "".join(re.findall(r"```kotlin\n(.*?)```", (ROOT / "docs/android.md").read_text(), re.S))
     )
     kotlin = jvm.artifacts("org.jetbrains.kotlin:kotlin-compiler:2.2.21", transitive=True)
-    standard = [each for each in kotlin if each.name.startswith("kotlin-stdlib")]
+    standard = [jar for jar in kotlin if jar.name.startswith("kotlin-stdlib")]
     compiler = ["java", "-cp", jvm.class_path(*kotlin), "org.jetbrains.kotlin.cli.jvm.K2JVMCompiler"]
     arguments = ["-no-stdlib", "-no-reflect", "-cp", jvm.class_path(out, *libraries, *standard), "-d", out]
     result = subprocess.run([*compiler, *arguments, source], capture_output=True, text=True, timeout=600)

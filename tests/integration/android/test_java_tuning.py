@@ -98,8 +98,8 @@ def test_a_native_crash_is_never_repeated(drive):
 def test_a_kill_in_the_baselines_trial_is_made_up_for_a_day_later(drive, tmp_path):
     drive("ballpark", "cpu", status=139)
     assert drive("ballpark", "tune", "open") == ["single skipped", "cpu crashed", "open cpu tuned"]
-    for each in (tmp_path / "saved").iterdir():
-        os.utime(each, (1e9, 1e9))
+    for file in (tmp_path / "saved").iterdir():
+        os.utime(file, (1e9, 1e9))
     after = ["open cpu untuned", "single chosen", "cpu not_preferred", "open single tuned"]
     assert drive("ballpark", "open", "tune", "open") == after
 

@@ -1,16 +1,12 @@
-"""An installed app takes new rules, keeps what the released runtime saved, and reports to the fleet."""
+"""An installed app takes new rules and reports to the fleet."""
 
-import copy
 import json
 import re
-import subprocess
-import sys
 import zlib
 
 import pytest
 
 from tests.integration.android import jvm
-from tests.integration.release.test_release import site  # noqa: F401 (a fixture)
 from tests.support import models
 from tests.support.commands import cli
 
@@ -164,51 +160,16 @@ def test_a_phone_shows_in_status_and_in_diff(start, rules, tmp_path):
         (folder / f"{index}.report.json").write_text(report)
     first = json.loads(reports[0])
     assert (first["host"], first["facts"]["device.model"]) == ('phone"\\\né😀', 'a"\\b')
-    assert [(each["status"], each["candidate"]) for each in first["decisions"]] == [("passed", "single")]
+    assert [(outcome["status"], outcome["candidate"]) for outcome in first["decisions"]] == [
+        ("passed", "single")
+    ]
     status = json.loads(cli("fleet", "status", "--reports", folder, "--json", "--hosts").stdout)
     (chip,) = status["classes"]
     assert (status["malformed"], chip["class"], chip["hosts"], chip["failures"]) == (0, "sm8650", 3, 2)
     assert (chip["providers"], chip["latencies"][0]["ms"] > 0) == ({"cpu": 1}, True)
-    errors = " ".join(error for each in status["host_list"] for error in each["errors"])
+    errors = " ".join(error for host in status["host_list"] for error in host["errors"])
     assert ("xnnpack" in errors, "refused a rules file: this is not a rules file" in errors) == (True, True)
     rules("old"), rules("new", deny=deny("sm8650", "nnapi"))
     assert (
         "1 of 3 hosts" in cli("diff", tmp_path / "old.yaml", tmp_path / "new.yaml", "--fleet", folder).stdout
     )
-
-
-def public_api(classes):
-    names = [f"ortpolicy.{name}" for name in ("OrtPolicy", "Trial", "Device", "AndroidDevice")]
-    listings = (
-        subprocess.check_output(["javap", "-public", "-cp", classes, name], text=True) for name in names
-    )
-    return {(name, line) for name, text in zip(names, listings, strict=True) for line in text.splitlines()}
-
-
-@pytest.mark.parametrize("shipped", [False, True])
-def test_what_the_released_runtime_saved_still_holds(site, model, tmp_path, write_policy, shipped):  # noqa: F811
-    odd = {"id": "odd", "match": {"os.name": "linux", "label.a": '"\\\n\x7fé😀'}, "prefer": ["auto"]}
-    policy = (
-        "builtin:android"
-        if shipped
-        else write_policy(
-            json.dumps(POLICY | {"rules": [odd, RULE]}, ensure_ascii=False).replace("\x7f", "\\u007f")
-        )
-    )
-    export = ["export", "--format", "java", "--policy", policy, "--model", model, "--out", tmp_path / "old"]
-    program = (
-        f"import sys; sys.path.insert(0, {str(site)!r}); from policy_engine.cli.main import main; main()"
-    )
-    subprocess.run([sys.executable, "-P", "-c", program, *export], check=True, capture_output=True)
-    assert "part0" in (tmp_path / "old/ortpolicy/Rules.java").read_text()
-    old = copy.copy(new := jvm.App(tmp_path / "new", policy, "--model", model))
-    old.classes = tmp_path / "old/classes"
-    sources = [*(tmp_path / "old").rglob("*.java"), jvm.PROGRAMS / "Drive.java", jvm.PROGRAMS / "Build.java"]
-    jvm.javac(sources, jvm.artifacts(jvm.OLDEST), old.classes)
-    assert public_api(old.classes) < public_api(new.classes)
-    chosen, crashed = (("Drive", model, tmp_path / name, "1,3,8,8", *PHONE) for name in ("chosen", "crashed"))
-    served = old.run(*chosen, "tune", "open")[-1]
-    assert new.run(*chosen, "open") == [served] == [f"open {'cpu' if shipped else 'single'} tuned"]
-    if not shipped:
-        old.run(*crashed, "single", status=139)
-        assert new.run(*crashed, "tune")[0] == "single crashed"

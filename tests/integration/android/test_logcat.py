@@ -24,8 +24,8 @@ def doctor(tmp_path):
         (tmp_path / "log.txt").write_bytes(text.encode(encoding))
         result = cli("doctor", "--logcat", tmp_path / "log.txt", "--json")
         report = json.loads(result.stdout)
-        figures = [(each["taken"], each["nodes"], each["partitions"]) for each in report["partitions"]]
-        return result.exit_code, figures, {each["code"]: each for each in report["findings"]}
+        figures = [(row["taken"], row["nodes"], row["partitions"]) for row in report["partitions"]]
+        return result.exit_code, figures, {finding["code"]: finding for finding in report["findings"]}
 
     return read
 

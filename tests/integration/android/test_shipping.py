@@ -40,7 +40,7 @@ def test_lint_explain_and_export_estimate_the_pinned_model(model, write_policy):
     assert "npu takes 6 of 6 nodes" in cli("lint", "builtin:android", *phone, *SHAPE).stdout
     for command in (("explain", "--json"), ("export", "--format", "json")):
         results = (cli(*command, "--policy", "builtin:android", *phone, *shape) for shape in ((), SHAPE))
-        assert [json.loads(each.stdout)["estimates"][0]["taken"] for each in results] == [0, 6]
+        assert [json.loads(run.stdout)["estimates"][0]["taken"] for run in results] == [0, 6]
 
 
 @pytest.mark.parametrize(("shape", "cause"), [("y=1", "its inputs are: x"), ("x=1,4,8,8", "the model takes")])
@@ -58,7 +58,7 @@ def test_the_model_is_pinned_and_has_only_the_rewrites_that_help(model, tmp_path
     )
     written = onnx.load(out)
     assert [node.op_type for node in written.graph.node] == ["Conv", "Add", "Clip", "Mul", "Div"]
-    assert [each.domain for each in written.opset_import] == [""]
+    assert [opset.domain for opset in written.opset_import] == [""]
     before, after = map(onnxruntime.InferenceSession, (model, out))
     assert (after.get_inputs()[0].shape, after.get_modelmeta().custom_metadata_map) == (
         [1, 3, 8, 8],
@@ -84,7 +84,7 @@ def test_a_hard_activation_is_spelt_out_where_that_lets_nnapi_run(tmp_path, writ
     onnx.save(proto, model)
     assert re.search(r"npu takes \d of \d nodes \(100%\) in 1 partition\n", ship(model, "--out", out).stderr)
     feed = {"x": np.random.default_rng(1).standard_normal((1, 3, 8, 8), np.float32)}
-    before, after = (onnxruntime.InferenceSession(each).run(None, feed) for each in (model, out))
+    before, after = (onnxruntime.InferenceSession(file).run(None, feed) for file in (model, out))
     np.testing.assert_allclose(after, before, atol=1e-5)
     content = write_policy("version: 1\nrules: [{id: r, prefer: [nnapi]}]")  # with half of the nodes
     assert (
@@ -113,10 +113,10 @@ def test_a_rewrite_that_changes_the_answers_is_left_out(model, tmp_path, install
 
 def test_external_weights_move_into_the_file_and_no_input_is_overwritten(tmp_path):
     model = models.conv(tmp_path / "m.onnx", shape=("n", 3, 8, 8), external=True)
-    before = [each.read_bytes() for each in (model, tmp_path / "m.data")]
+    before = [file.read_bytes() for file in (model, tmp_path / "m.data")]
     for out in (model, tmp_path, tmp_path / "m.data", tmp_path / "new/../m.onnx"):
         assert "would overwrite the model" in ship(model, *SHAPE, "--out", out).stderr
-    assert [each.read_bytes() for each in (model, tmp_path / "m.data")] == before
+    assert [file.read_bytes() for file in (model, tmp_path / "m.data")] == before
     ship(model, *SHAPE, "--out", f"{tmp_path}/app/")
     assert onnxruntime.InferenceSession((tmp_path / "app/m.onnx").read_bytes()).get_inputs()[0].shape[0] == 1
 

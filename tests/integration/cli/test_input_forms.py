@@ -12,7 +12,7 @@ from policy_engine.cli.main import main
 from policy_engine.errors import PolicyError
 from policy_engine.policy.parser.facts_file import load_facts
 from policy_engine.registry.plugins import load_registry
-from policy_engine.resolver.options import read_config
+from policy_engine.resolver.options import read_options
 from tests.support.commands import cli, write_files
 
 POLICY = """\
@@ -144,7 +144,7 @@ def test_spaces_around_a_label_never_select_another_rule(space, write_policy, mo
     assert rule("--policy", write_policy(json.dumps(spaced), "spaced.json"), "--facts", facts) == "gpu"
     assert "given twice" in cli("explain", "--label", "pool=cpu", "--label", f"{key}={value}").stderr
     monkeypatch.setenv("ORT_POLICY_LABELS", f"{key}={value},{space}")
-    assert read_config().labels == read_config(labels={key: value}).labels == {"label.pool": "gpu"}
+    assert read_options().labels == read_options(labels={key: value}).labels == {"label.pool": "gpu"}
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,7 @@ def files_of(cache_dir):
 
 
 @pytest.mark.external
+@pytest.mark.long
 def test_a_kill_at_any_point_of_a_cache_write(service, cache_dir):
     for step in itertools.count():
         shutil.rmtree(cache_dir, ignore_errors=True)

@@ -194,15 +194,15 @@ def test_with_too_little_memory_for_two_sessions_one_is_loaded_at_a_time(service
     policy_of(["cpu", "standin", "tunable"])
     before = """
         from policy_engine.tuning import pool
-        from policy_engine.tuning.worker import Child
+        from policy_engine.tuning.worker import Worker
         pool.available_memory = lambda host: 2**20
-        call, opened = Child.call, []
+        call, opened = Worker.call, []
         def watched(self, deadline, job, *arguments):
-            if job.startswith(("open", "compile")):
+            if job.__name__.startswith("open"):
                 assert all(each._process.poll() is not None for each in opened)
                 opened.append(self)
             return call(self, deadline, job, *arguments)
-        Child.call = watched
+        Worker.call = watched
     """
     assert "one at a time" in service.start(before)["notes"][0]
 
@@ -221,7 +221,7 @@ def test_a_broken_plugin_costs_a_warning(service, install_plugin, source):
         "acme",
         "import time\nfrom policy_engine.plugin import hookimpl\n" + source.replace("def", "@hookimpl\ndef"),
     )
-    result = service.start("from policy_engine.registry import registry; registry.PLUGIN_TIME_LIMIT = 1")
+    result = service.start("from policy_engine.registry import plugins; plugins.PLUGIN_TIME_LIMIT = 1")
     assert (result["source"], "plugin 'acme'" in result["warnings"]) == ("measured", True)
 
 
@@ -229,7 +229,7 @@ def test_a_plugin_that_hangs_is_waited_for_once(service, install_plugin):
     hooks = ("providers()", "probes()", "on_decision(decision)")
     source = "".join(f"@hookimpl\ndef ort_policy_{hook}: time.sleep(600)\n" for hook in hooks)
     install_plugin("acme", f"import time\nfrom policy_engine.plugin import hookimpl\n{source}")
-    result = service.start("from policy_engine.registry import registry; registry.PLUGIN_TIME_LIMIT = 1")
+    result = service.start("from policy_engine.registry import plugins; plugins.PLUGIN_TIME_LIMIT = 1")
     assert result["warnings"].count("did not finish") == 1
 
 

@@ -1,6 +1,5 @@
 """`fleet advance`, as a timer runs it."""
 
-import importlib
 import json
 import re
 import shlex
@@ -10,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from policy_engine import Engine
+from policy_engine.cli.fleet import judge
 from tests.integration.fleet.test_services import pull, unmeasured
 from tests.support.commands import cli
 
-advance = importlib.import_module("policy_engine.cli.fleet.advance")  # its package has a command of that name
 PATIENT, EAGER = ("--bake", "1h"), ("--bake", "0.001s")
 
 
@@ -25,7 +24,7 @@ def step(fleet, *flags):
 
 def history():
     shown = cli("fleet", "history", "--store", "store", "--trust", "ops.pub", "--json").stdout
-    return [(each["action"], each["release"]) for each in json.loads(shown)["history"]]
+    return [(entry["action"], entry["release"]) for entry in json.loads(shown)["history"]]
 
 
 @pytest.fixture
@@ -68,12 +67,12 @@ def test_a_regression_is_withdrawn_at_once_and_only_once(fleet, serve):
 def test_a_canary_that_arrives_during_the_judging_is_not_moved(fleet, serve, monkeypatch):
     def judge_slowly(*arguments, **keywords):
         fleet.publish("", "--canary", "1%", text=unmeasured("untried"))
-        return judge(*arguments, **keywords)
+        return judge_canary(*arguments, **keywords)
 
     fleet.publish("", "--canary", "100%", text=unmeasured("b"))
     serve()
-    judge = advance.judge_canary
-    monkeypatch.setattr(advance, "judge_canary", judge_slowly)
+    judge_canary = judge.judge_canary
+    monkeypatch.setattr(judge, "judge_canary", judge_slowly)
     assert step(fleet, *EAGER) == (3, "wait", None)
     assert history()[0] == ("publish", "r3")
 
@@ -115,4 +114,4 @@ def test_a_fault_is_never_a_verdict(fleet, flags):
 def test_the_shipped_unit_passes_options_that_exist():
     unit = (Path(__file__).parents[3] / "deploy/ort-policy-advance.service").read_text()
     command = re.search(r"fleet advance (.*)", unit.replace("\\\n", ""))[1].replace("%%", "%")
-    assert advance.advance.make_context("advance", shlex.split(command)).params["steps"] == [0.01, 0.1, 0.5]
+    assert judge.advance.make_context("advance", shlex.split(command)).params["steps"] == [0.01, 0.1, 0.5]

@@ -9,22 +9,26 @@ from policy_engine import Engine
 from policy_engine.cache import published
 from policy_engine.cache.records import Rank, Record, Records
 from policy_engine.cache.store import Store
-from policy_engine.resolver import refresh
-from policy_engine.resolver.finding import strongest_record
 from policy_engine.resolver.lookup import with_published
 from policy_engine.resolver.request import Request
 from policy_engine.tuning import artifacts
+from policy_engine.tuning.tuner import Tuner
+from policy_engine.types.declarations import Settings
 from policy_engine.types.trial import Status, Trial
 from tests.integration.fleet.conftest import policy
 from tests.integration.resolver.test_transforms import FEED, answer, applied, save
 from tests.support import standin, transforming
-from tests.support.commands import write_files
+from tests.support.commands import record_of, write_files
 
 CHOSEN = Trial(candidate="cpu", provider="cpu", status=Status.CHOSEN, cost=1.0, latency_ms=1.0)
 
 
 def host(cache="second", **keywords):
     return Engine("host", **{"cache_dir": cache, "workers": 1024, **keywords})
+
+
+def known(engine, model):
+    return engine.resolver.known(engine.resolver.context(Request(model)))
 
 
 @pytest.fixture
@@ -36,13 +40,13 @@ def model(fleet, tmp_path):
 @pytest.fixture
 def record(model):
     """A settled record for p.yaml on this machine. No trial was run for it."""
-    return Engine("p.yaml", workers=1024)._pose(Request(model, inputs=FEED)).record([CHOSEN])
+    return Engine("p.yaml", workers=1024).resolver.context(Request(model, inputs=FEED)).record([CHOSEN])
 
 
 def publish(fleet, *records):
     shutil.rmtree("first", ignore_errors=True)
-    for each in records:
-        Records(Store(["first"])).save(each)
+    for saved in records:
+        Records(Store(["first"])).save(saved)
     return fleet.sign("publish", "p.yaml", "--decisions", "first")
 
 
@@ -68,15 +72,15 @@ def test_an_identical_host_measures_nothing_and_makes_its_own_models(
     plain = host(cached_only=True).create_session(model, inputs=FEED)
     assert (plain.decision.source, applied(plain), answer(plain)) == ("cache", [], [2, 6, 12])
     with monkeypatch.context() as patch:
-        patch.delattr(refresh, "measure")
+        patch.delattr(Tuner, "measure")
         for engine in (host(), host(cached_only=True)):
             session = engine.create_session(model, **measured_on)
             assert (session.decision.source, applied(session)) == ("cache", ["lighten"])
-            assert session.decision._record.created == first._record.created
-            assert session.decision._record.compiled.folder in session._model_path
+            assert record_of(session.decision).created == record_of(first).created
+            assert record_of(session.decision).compiled.folder in session._model_path
             assert (answer(session), session.get_modelmeta().producer_name) == ([2, 6, 12], "")
         session = host("third").create_session(model, inputs=FEED)
-        assert (applied(session), session.decision._record.rank) == (["lighten"], Rank.REAL)
+        assert (applied(session), record_of(session.decision).rank) == (["lighten"], Rank.REAL)
     monkeypatch.setenv("STANDIN_REWRITES", "")
     other = host("other").decide(model, inputs=FEED, overrides={"session": {"enable_mem_pattern": False}})
     assert other.source == "measured"
@@ -116,9 +120,11 @@ def test_a_form_that_a_candidate_needs_serves_other_hosts(fleet, model, install_
     write_files(fleet.folder, {"p.yaml": policy("a").replace("[cpu]", "[imprecise]")})
     remedy = {"options": {"error": 0.0, "sleep_ms": 20}}
     mended = replace(CHOSEN, candidate="imprecise", provider="imprecise", settings=remedy)
-    publish(fleet, Engine("p.yaml", workers=1024)._pose(Request(model, inputs=FEED)).record([mended]))
+    publish(
+        fleet, Engine("p.yaml", workers=1024).resolver.context(Request(model, inputs=FEED)).record([mended])
+    )
     fleet.pulled()
-    assert strongest_record(host()._pose(Request(model))).trials == (mended,)
+    assert known(host(), model).trials == (mended,)
 
 
 def test_a_record_serves_only_whole_for_its_key_and_with_settings_that_tuning_offers(fleet, model, record):
@@ -126,7 +132,7 @@ def test_a_record_serves_only_whole_for_its_key_and_with_settings_that_tuning_of
     fleet.pulled()
 
     def found():
-        return strongest_record(host()._pose(Request(model)))
+        return known(host(), model)
 
     assert found().created == record.created
     assert host().decide(model, inputs=FEED).source == "cache"
@@ -140,7 +146,7 @@ def test_a_record_serves_only_whole_for_its_key_and_with_settings_that_tuning_of
         published.write([record._replace(key={**record.key, "CPU budget": 2})]),
         published.write([record._replace(trials=(replace(CHOSEN, settings=library),))]),
         published.write([record._replace(trials=(replace(CHOSEN, unrewritten=unrewritten),))]),
-        published.write([record._replace(correction={"config": {"ep.qnn.backend_path": "x.so"}})]),
+        published.write([record._replace(workaround=Settings(config={"ep.qnn.backend_path": "x.so"}))]),
     ):
         carried(fleet).write_bytes(data)
         assert found() is None

@@ -46,9 +46,10 @@ http { access_log off; server { listen 127.0.0.1:%d; root reports; dav_methods P
 """
 
 
+@pytest.mark.long
 def test_the_walk_through(tmp_path, install_plugin):
     # The page asks for an idle machine, since a busy one's decisions are not published.
-    install_plugin("calm_plugin", "from policy_engine.tuning import figures; figures._DISTURBED = 2")
+    install_plugin("calm_plugin", "from policy_engine.tuning import stats; stats._DISTURBED = 2")
     page = (ROOT / "docs/fleet-walkthrough.md").read_text()
     script = "".join(re.findall(r"```bash\n(.*?)```", page, re.S))
     folders = (
@@ -132,7 +133,7 @@ class Hosts:
     def have_reported_traffic(self):
         self.pull_all()
         reports = (json.loads(path.read_text()) for path in Path("reports").iterdir())
-        return sum(any(each["latency_ms"] for each in report["traffic"]) for report in reports) == 6
+        return sum(any(served["latency_ms"] for served in report["traffic"]) for report in reports) == 6
 
     def roll_out(self):
         """Pull and advance, as timers would, and return the move that ends the rollout."""
@@ -141,20 +142,20 @@ class Hosts:
             time.sleep(0.5)
             self.pull_all()
             move = json.loads(cli(*self.advance).stdout)
-            print(move["action"], move["reason"], [each["ratio"] for each in move["classes"]])
+            print(move["action"], move["reason"], [kind["ratio"] for kind in move["classes"]])
             return move["action"] in ("promote", "withdraw") and move
 
         return eventually(tick, 180)
 
     def settle_on(self, release):
-        assert [each.exit_code for each in self.pull_all()] == [0] * 6
+        assert [pull.exit_code for pull in self.pull_all()] == [0] * 6
         eventually(lambda: self.serving("release") == {(release,)})
 
     def history(self):
         look = ["--store", self.fleet.store, "--trust", "ops.pub", "--json"]
         entries = json.loads(cli("fleet", "history", *look).stdout)["history"][::-1]
-        assert [each["sequence"] for each in entries] == list(range(1, len(entries) + 1))
-        return [(each["action"], each["release"], each["share"]) for each in entries]
+        assert [entry["sequence"] for entry in entries] == list(range(1, len(entries) + 1))
+        return [(entry["action"], entry["release"], entry["share"]) for entry in entries]
 
 
 @pytest.fixture
@@ -210,7 +211,7 @@ def test_a_release_that_stops_a_service_is_undone_by_its_host(hosts):
     stopped = [host for host, board in BOARDS.items() if board == "rk3588"]
     hosts.pull_all()
     assert [hosts.services[host].wait(120) for host in stopped] == [-signal.SIGABRT] * 3
-    assert ["r2 was undone" in each.stderr for each in hosts.pull_all()] == [True] * 3 + [False] * 3
+    assert ["r2 was undone" in pull.stderr for pull in hosts.pull_all()] == [True] * 3 + [False] * 3
     hosts.start(*stopped)
     assert (hosts.serving("release"), hosts.history()[-1]) == ({("r1",)}, ("publish", "r2", 0))
     move = hosts.roll_out()
@@ -227,9 +228,9 @@ def test_two_loops_and_kills_lose_nothing(hosts):
         commands = hosts.advance, hosts.advance, hosts.pull(list(BOARDS)[step % 6])
         with ThreadPoolExecutor() as pool:
             ends = list(pool.map(killed_at, (step % 7, step % 7, step % 5), commands))
-        statuses.extend(each.returncode for each in ends)
-        assert {each.returncode for each in ends} <= {0, 1, 3, -9}, [each.stderr for each in ends]
-        assert [each.exit_code for each in hosts.pull_all()] == [0] * 6
+        statuses.extend(end.returncode for end in ends)
+        assert {end.returncode for end in ends} <= {0, 1, 3, -9}, [end.stderr for end in ends]
+        assert [pull.exit_code for pull in hosts.pull_all()] == [0] * 6
         return hosts.history()[-1][0] in ("promote", "withdraw")
 
     ticks, statuses = itertools.count(), []

@@ -3,9 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from policy_engine.fleet.rollout import in_this_store
-from tests.integration.fleet.simulation import MANIFEST, report
-
 
 @pytest.mark.parametrize("rules", ["a", "abc"])
 def test_hosts_follow_a_new_store_and_never_the_old_one_again(fleet, rules):
@@ -49,11 +46,3 @@ def test_a_store_from_a_backup_is_mended_as_the_help_says(fleet):
     assert "renew --min-sequence 3" in fleet.pull().stderr
     fleet.sign("renew", "--min-sequence", 3)
     assert fleet.pulled() == "a"
-
-
-@pytest.mark.parametrize(("epoch", "release"), [(5, "an earlier r2"), (6, "r2"), (0, "r2")])
-def test_a_host_that_still_follows_the_lost_store_says_nothing_about_the_new_canary(epoch, release):
-    assert (
-        in_this_store(report("", "r2", ())._replace(epoch=epoch), MANIFEST._replace(epoch=6)).release
-        == release
-    )

@@ -7,7 +7,8 @@ import pytest
 from policy_engine import FleetError
 from policy_engine.fleet.keys import load_signer, load_trusted
 from policy_engine.fleet.manifest import bucket
-from policy_engine.fleet.publisher import Publisher, fetch_manifest
+from policy_engine.fleet.publisher import Publisher
+from policy_engine.fleet.release_store import ReleaseStore
 from policy_engine.fleet.storage import Storage
 from tests.integration.fleet.conftest import policy
 from tests.support.commands import cli, write_files
@@ -86,7 +87,7 @@ def stored(fleet):
 
 
 def manifest(fleet):
-    return fetch_manifest(Storage("store", 20), load_trusted(["ops.pub"]))[0]
+    return ReleaseStore(Storage("store", 20), load_trusted(["ops.pub"])).current().manifest
 
 
 def outcome(fleet, line):
@@ -152,14 +153,14 @@ def test_a_publish_with_a_message_is_safe_to_repeat(fleet):
     fleet.publish("a")
     line = "publish p.yaml --canary 5% --message build-7"
     lines = [line, line, "promote r2", line, line.replace("7", "8"), "publish p.yaml", "publish p.yaml"]
-    assert [outcome(fleet, each) for each in lines] == [DONE, ALREADY, DONE, ALREADY, *[DONE] * 3]
+    assert [outcome(fleet, command) for command in lines] == [DONE, ALREADY, DONE, ALREADY, *[DONE] * 3]
 
 
 @pytest.mark.parametrize("flags", ["", " --canary 5%"])
 def test_a_retry_does_not_bring_back_what_was_taken_back(fleet, flags):
     fleet.publish("a")
     line = f"publish p.yaml --message build-7{flags}"
-    assert [outcome(fleet, each) for each in (line, "rollback --from r2")] == [DONE, DONE]
+    assert [outcome(fleet, command) for command in (line, "rollback --from r2")] == [DONE, DONE]
     retry = fleet.sign(*line.split())
     assert (retry.exit_code, "this is r2, which was taken back" in retry.stderr) == (1, True)
     assert outcome(fleet, line.replace("7", "8")) == DONE
@@ -198,7 +199,7 @@ def test_a_canary_for_a_mistyped_store_makes_no_folder(fleet, tmp_path):
 def test_a_match_on_a_models_file_name_warns(fleet):
     fleet.publish("a")
     told = [fleet.publish("b", "--canary-match", f"model.name={name}").stderr for name in ("e.ONNX", "e.v2")]
-    assert ["may choose no host" in each for each in told] == [True, False]
+    assert ["may choose no host" in text for text in told] == [True, False]
 
 
 def test_a_share_is_taken_from_some_hosts_only(fleet):
@@ -235,7 +236,7 @@ def test_the_history_tells_who_what_when_and_why(fleet, tmp_path, monkeypatch):
     for line in ("promote --canary 9% --message calm", "renew", "promote", "rollback --message slow"):
         fleet.sign(*line.split())
     entries = history("--json")
-    assert [(each["action"], each["release"], each["share"], each["message"]) for each in entries] == [
+    assert [(entry["action"], entry["release"], entry["share"], entry["message"]) for entry in entries] == [
         ("rollback", "r2", None, "slow"),
         ("promote", "r2", None, None),
         ("renew", None, 0.09, None),
@@ -243,13 +244,13 @@ def test_the_history_tells_who_what_when_and_why(fleet, tmp_path, monkeypatch):
         ("publish", "r2", 0.05, None),
         ("publish", "r1", None, "first\x1b[2J"),
     ]
-    assert {(each["user"], *each["keys"]) for each in entries} == {
+    assert {(entry["user"], *entry["keys"]) for entry in entries} == {
         ("ada", load_trusted(["ops.pub"])[0].keyid)
     }
     assert (history("--json", "--limit", 2), "> first\\x1b[2J" in history()) == (entries[:2], True)
     shutil.copy("store/history/1.json", "store/history/2.json")
     write_files(tmp_path / "store", {"manifest.json": "{", "history/4.json": " " * 2**21})
-    assert [each["sequence"] for each in history("--json") if each["fault"]] == [None, 4, 2]
+    assert [entry["sequence"] for entry in history("--json") if entry["fault"]] == [None, 4, 2]
     assert history().count("not verified") == 3
 
 
@@ -296,7 +297,9 @@ def test_a_replayed_manifest_is_never_signed_again(fleet, tmp_path):
 def test_two_publishers_cannot_lose_an_update(fleet, request, kind):
     fleet.store = request.getfixturevalue("s3") if kind == "s3" else "store"
     for rule in "ab":  # the first manifest, then a later one
-        late = Publisher(Storage(fleet.store, 20, create=True), load_signer("ops.key"), [], 60)
+        late = Publisher(
+            ReleaseStore(Storage(fleet.store, 20, create=True), []), [load_signer("ops.key")], 60
+        )
         fleet.publish(rule)
         with pytest.raises(FleetError, match="another publisher"):
             late.publish({"policy.yaml": policy("late").encode()}, None, ())

@@ -238,6 +238,7 @@ def test_pull_is_killed_at_any_point(fleet, tmp_path):
 
 
 @pytest.mark.external
+@pytest.mark.long
 def test_an_undo_is_killed_at_any_point(fleet, tmp_path):
     flags = ["--on-change", "cp host/policy.yaml running", "--health", "grep -q good running"]
     fleet.publish("good")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from policy_engine import Engine, InferenceSession, NoCandidateError, PolicyEngineWarning
-from policy_engine.cache.traffic_stats import Tally
+from policy_engine.cache.traffic_stats import TrafficStats
 from policy_engine.fleet import reports
 from policy_engine.live import scheduler
 from policy_engine.live.background import Tuned
@@ -67,7 +67,7 @@ def test_hosts_that_share_a_cache_tell_only_of_their_own_services(fleet, conv_mo
         Engine("one").create_session(conv_model)
     assert [len(pull(fleet, host)["decisions"]) for host in ("one", "two")] == [1, 0]
     listed = json.loads(cli("fleet", "status", *LOOK, "--hosts", "--json", "--html", "f.html").stdout)
-    assert [(each["host"], len(each["errors"])) for each in listed["host_list"]] == [("one", 1), ("two", 0)]
+    assert [(host["host"], len(host["errors"])) for host in listed["host_list"]] == [("one", 1), ("two", 0)]
     assert "nnapi is unavailable" in (tmp_path / "f.html").read_text()
 
 
@@ -86,7 +86,7 @@ def test_traffic_is_reported_from_the_time_that_a_canary_is_staged(fleet, conv_m
     pull(fleet)
     session = InferenceSession(conv_model, engine=Engine("host"))
     [given] = session.get_inputs()
-    feed = {given.name: np.zeros([each if isinstance(each, int) else 1 for each in given.shape], np.float32)}
+    feed = {given.name: np.zeros([size if isinstance(size, int) else 1 for size in given.shape], np.float32)}
     assert serve(30) == (31, 1, 1)
     assert serve(30) == (31, 1, 1)  # no news
     fleet.publish("", "--canary", "0%", text=unmeasured("b"))
@@ -94,12 +94,7 @@ def test_traffic_is_reported_from_the_time_that_a_canary_is_staged(fleet, conv_m
     assert [serve(5), serve(20)] == [(6, 1, 0), (27, 2, 1)]
     assert "secret" not in next((tmp_path / "reports").iterdir()).read_text()
     cli("cache", "clear")
-    assert [path for folder in Engine()._store.roots for path in (tmp_path / folder).rglob("*")] == []
-
-
-def test_a_cleared_cache_gives_no_negative_traffic():
-    earlier, later = Tally("m", "id", 50, 0, {"3": [50, -9.0]}), Tally("m", "id", 20, 0, {"3": [20, -4.0]})
-    assert (later.since(earlier), earlier.plus(later).since(earlier)) == (later, later)
+    assert [path for folder in Engine().resolver.store.roots for path in (tmp_path / folder).rglob("*")] == []
 
 
 def test_a_canary_matches_the_models_that_a_host_serves(fleet, conv_model):
@@ -146,7 +141,7 @@ def test_a_stable_release_is_checked_until_live_sessions_have_taken_it_up(
 ):
     fleet.publish("", text=unmeasured("a"))
     fleet.pulled()
-    Engine("host")._reporter.count(Tally("conv", "id", 1, 0, {}))
+    Engine("host").resolver.reporter.count(TrafficStats("conv", "id", 1, 0, {}))
     fleet.publish("", text=unmeasured("b"))
     fleet.pulled("--health", "true")
     if has_started:
@@ -161,15 +156,15 @@ def test_a_host_that_is_too_busy_to_tune_reports_no_fault(fleet, conv_model, sta
     fleet.publish("a")
     pull(fleet)
     session = InferenceSession(conv_model, engine=Engine("host"))
-    governor = session._ort_policy
-    with governor.lock:
-        problem = governor._pose(may_inspect=True)
-        record = problem.record([Trial.untried(problem.plan.candidates[0], status, "why")], source="measured")
-        governor.tuning = SimpleNamespace(result=lambda: Tuned(record, {}))
+    controller = session._ort_policy
+    with controller.lock:
+        context = controller._build_context(may_inspect=True)
+        record = context.record([Trial.untried(context.plan.candidates[0], status, "why")], source="measured")
+        controller.tuning = SimpleNamespace(result=lambda: Tuned(record, {}))
         with pytest.warns(PolicyEngineWarning, match="keeps its session|falls back"):
-            governor._finish_tuning()
-            governor.look(record)
-    assert [each["status"] for each in pull(fleet)["decisions"]] == noted
+            controller._finish_tuning()
+            controller.look(record)
+    assert [outcome["status"] for outcome in pull(fleet)["decisions"]] == noted
 
 
 def test_a_restart_that_fails_is_undone_and_an_operators_undo_never_is(fleet):

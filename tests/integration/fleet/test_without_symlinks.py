@@ -5,7 +5,7 @@ import os
 import pytest
 
 from policy_engine import Engine
-from policy_engine.live.policies import newest_engine
+from policy_engine.live.policies import newest_resolver
 from policy_engine.policy.sources import locate, release_of
 from tests.support.commands import cli
 
@@ -25,7 +25,7 @@ def test_a_folder_goes_from_a_symlink_to_a_file_and_back(fleet, tmp_path, monkey
             if not has_symlinks:
                 patch.setattr(os, "symlink", refuse)
             assert (fleet.pulled(), root.is_symlink()) == (rule, has_symlinks)
-        assert release_of(newest_engine(engine)._planner.root).startswith(f"r{number}-")
+        assert release_of(newest_resolver(engine.resolver).planner.root).startswith(f"r{number}-")
 
 
 def test_the_file_is_a_policy_and_is_lost_to_no_pull_once_edited(fleet, tmp_path, monkeypatch):

@@ -21,17 +21,17 @@ def eager(monkeypatch):
     monkeypatch.setattr(sampler, "_PATIENCE", 0.2)
     monkeypatch.setattr(background, "_lower_priority", lambda pid: None)
     yield
-    for governor in list(scheduler.governors):
-        with governor.lock:
-            governor.server.is_fixed = True
-            governor.cancel_tuning()
+    for controller in list(scheduler.controllers):
+        with controller.lock:
+            controller.dispatcher.is_left_alone = True
+            controller.cancel_tuning()
     gc.collect()
 
 
 @pytest.fixture
 def model(tmp_path, install_plugin, monkeypatch):
     """A model that a stand-in rewrite makes a hundred times faster."""
-    calm = "from policy_engine.tuning import figures; figures._DISTURBED = 2"
+    calm = "from policy_engine.tuning import stats; stats._DISTURBED = 2"
     install_plugin("transforming_plugin", f"{transforming.SOURCE}\n{calm}")
     monkeypatch.setenv("STANDIN_REWRITES", "lighten")
     return save(tmp_path / "m.onnx")

@@ -15,12 +15,19 @@ POLICY = "{version: 1, rules: [{id: only, prefer: [cpu], measure: {effort: rapid
 REPORT = """
 import json, sys
 live = sys.modules.get("policy_engine.live.scheduler")
-decisions = [each.server.backend.decision for each in live.governors] if live else []
+decisions = [each.dispatcher.backend.decision for each in live.controllers] if live else []
 print(json.dumps([result, [each and each.source for each in decisions]]))
 """
 
 
-@pytest.mark.parametrize(("name", "models"), [("rapidocr", 3), ("piper", 1), ("fastembed", 1)])
+@pytest.mark.parametrize(
+    ("name", "models"),
+    [
+        pytest.param("rapidocr", 3, marks=pytest.mark.long),
+        pytest.param("piper", 1, marks=pytest.mark.long),
+        ("fastembed", 1),
+    ],
+)
 def test_same_results_under_learn_and_run(name, models, tmp_path, write_policy):
     code, arguments, environment = getattr(applications, name)(tmp_path)
     environment["ORT_POLICY"] = str(write_policy(POLICY))

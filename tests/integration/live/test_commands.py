@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from policy_engine.cli.launcher import STARTUP
-from policy_engine.resolver.options import IN_TRIAL
+from policy_engine.runtime.ort import IN_WORKER
 from tests.integration.resolver.test_transforms import save
 from tests.support.commands import COMMAND, ROOT, cli, command
 
@@ -109,10 +109,10 @@ def test_the_engine_may_be_what_imports_ort(small):
         from policy_engine import Engine, InferenceSession, create_session
         import onnxruntime as ort
         with Engine(workers=3).patch():
-            assert ort.InferenceSession(sys.argv[1])._ort_policy.engine._config.workers == 3
+            assert ort.InferenceSession(sys.argv[1])._ort_policy.resolver.options.workers == 3
         assert isinstance(ort.InferenceSession(sys.argv[1]), InferenceSession)
         assert not isinstance(create_session(sys.argv[1], cached_only=True), InferenceSession)
-        os.environ[{IN_TRIAL!r}] = "1"
+        os.environ[{IN_WORKER!r}] = "1"
         assert not isinstance(ort.InferenceSession(sys.argv[1]), InferenceSession)
     """
     done = command("run", *python(code, small, prelude=""))
@@ -155,7 +155,8 @@ def test_learn_tunes_a_deleted_model_of_a_forked_child_for_run_and_tune(model, p
             if os.fork() == 0:
                 answers = [ask(session, rows) for rows in (1, 1, 2)]
                 decision = session.decision
-                print(answers[0], decision and decision.source, session._ort_policy.is_content(), flush=True)
+                is_stable = session._ort_policy.state == "stable"
+                print(answers[0], decision and decision.source, is_stable, flush=True)
                 os._exit(0)
             os.wait()
     """
@@ -202,7 +203,7 @@ def test_learn_tells_models_apart_and_says_what_it_left(tmp_path, by_rules, scra
     assert [" ".join(row[3:]) for row in rows] == ["2 cpu", "0 never ran", "0 left alone", "1 cpu"]
     assert len({row[2] for row in rows}) == 4
     assert "3: its caller uses io_binding" in done.stdout and "4: given as bytes" in done.stdout
-    assert (tmp_path / f"saved/model-{rows[3][2]}/model.onnx").read_bytes() == paths[3].read_bytes()
+    assert [path.name for path in (tmp_path / f"saved/model-{rows[3][2]}").iterdir()] == ["00.npz"]
     assert not list(scratch.iterdir())
 
 

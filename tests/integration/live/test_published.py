@@ -6,7 +6,7 @@ import pytest
 from policy_engine import Engine, InferenceSession
 from tests.integration.fleet.conftest import Fleet, policy
 from tests.integration.live.conftest import FEED, RIGHT, is_rewritten, serve_until
-from tests.support.commands import write_files
+from tests.support.commands import record_of, write_files
 
 pytestmark = pytest.mark.external
 
@@ -21,5 +21,5 @@ def test_it_makes_the_winners_model_and_measures_nothing(model, tmp_path, monkey
     fleet.pulled()
     session = InferenceSession(model, engine=Engine("host", workers=1024))
     serve_until(session, lambda: is_rewritten(session), {"x": np.tile(FEED["x"], (rows, 1))}, RIGHT * rows)
-    assert session.decision._record.created == first._record.created
-    assert session._ort_policy.is_content()
+    assert record_of(session.decision).created == record_of(first).created
+    assert session._ort_policy.state in ("validating", "stable")

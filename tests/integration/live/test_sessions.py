@@ -14,10 +14,10 @@ from onnxruntime import InferenceSession as ImportedEarly
 
 from policy_engine import Engine, InferenceSession, NoCandidateError, PolicyEngineWarning, create_session
 from policy_engine.live import session_args
-from policy_engine.resolver.options import IN_TRIAL
+from policy_engine.runtime.ort import IN_WORKER
 from tests.integration.live.conftest import FEED, RIGHT, answer, is_rewritten, serve_until
 from tests.support import models
-from tests.support.commands import run_python
+from tests.support.commands import record_of, run_python
 from tests.support.processes import TAG, eventually, tagged
 
 
@@ -106,7 +106,7 @@ def test_weights_that_the_options_replace_are_never_lost(live, tuned, is_seen):
         del session_args._calls[id(options)]
     options.add_initializer("gain", gain)
     session = live(options)
-    serve_until(session, lambda: session._ort_policy_server.is_fixed, right=[[1, 2, 3]])
+    serve_until(session, lambda: session._ort_policy_dispatcher.is_left_alone, right=[[1, 2, 3]])
     assert session.decision is None
 
 
@@ -193,7 +193,7 @@ def test_a_broken_policy_costs_a_warning(model, write_policy, monkeypatch):
 def test_what_the_policy_denies_is_not_opened(live, policy_of, monkeypatch):
     deny = [{"id": "d", "providers": ["cuda"], "reason": "bad driver"}]
     asked = []
-    monkeypatch.setattr(session_args.Asked, "open", lambda self: asked.append(self.providers))
+    monkeypatch.setattr(session_args.SessionArgs, "open", lambda self: asked.append(self.providers))
     live(
         providers=["CUDAExecutionProvider", "CPUExecutionProvider"],
         engine=Engine(policy_of(["cpu"], top={"deny": deny})),
@@ -212,7 +212,7 @@ def test_cached_only_never_tunes(live, policy_of, children):
 def test_a_dropped_session_is_freed_and_its_tuning_ends(live, children):
     session = live()
     serve_until(session, lambda: children)
-    gone = weakref.ref(session._ort_policy_server)
+    gone = weakref.ref(session._ort_policy_dispatcher)
     del session
     eventually(lambda: gc.collect() is not None and gone() is None and children[0].poll() is not None)
 
@@ -270,11 +270,11 @@ def test_models_in_one_process_stop_spinning_where_that_is_faster(
 ):
     source = f"""
         import os
-        if {IN_TRIAL!r} in os.environ:
+        if {IN_WORKER!r} in os.environ:
             from policy_engine.tuning import stats
-            stats._DISTURBED, stats.ratio = 2, lambda *_, **__: {0.5 if is_better else 1}
+            stats._DISTURBED, stats.relative_cost = 2, lambda *_, **__: {0.5 if is_better else 1}
     """
-    install_plugin("rigged_race", source)
+    install_plugin("sitecustomize", source)
     engine = Engine(policy_of(["cpu"]))
     options, feed = onnxruntime.SessionOptions(), {"x": np.ones((1, 256), np.float32)}
     options.intra_op_num_threads = 2
@@ -284,7 +284,7 @@ def test_models_in_one_process_stop_spinning_where_that_is_faster(
     sessions = [InferenceSession(path, options, engine=engine) for path in paths]
     for session in sessions:
         session.run(None, feed)
-    eventually(lambda: all(each.decision._record.stops_spinning is not None for each in sessions))
+    eventually(lambda: all(record_of(each.decision).stops_spinning is not None for each in sessions))
     for session in (*sessions, InferenceSession(paths[0], options, engine=engine)):
         assert (
             "session.force_spinning_stop" in session.decision.to_dict()["settings"]["config"]
@@ -296,7 +296,7 @@ def test_options_that_the_caller_goes_on_to_change_stay_as_they_were(live, tuned
     session = live(options)
     options.intra_op_num_threads = 3
     options.add_free_dimension_override_by_name("n", 7)
-    assert answer(session._ort_policy_server.as_asked().session) == RIGHT
+    assert answer(session._ort_policy_dispatcher.as_asked().session) == RIGHT
     assert session.get_session_options().intra_op_num_threads == 0
 
 

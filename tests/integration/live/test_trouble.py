@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from policy_engine import Engine, PolicyEngineWarning
-from policy_engine.live import background, memory, sampler
+from policy_engine.live import background, checks, sampler
 from policy_engine.live.sampler import Samples, feed_size
-from policy_engine.tuning.worker import Child
+from policy_engine.tuning.worker import Worker
 from tests.integration.live.conftest import FEED, RIGHT, answer, is_rewritten, serve_until
 from tests.integration.resolver.test_transforms import save
 from tests.support import models
@@ -25,7 +25,7 @@ def said(recwarn, words):
 
 
 def spoil(session, trouble):
-    inner = session._ort_policy_server.backend.session
+    inner = session._ort_policy_dispatcher.backend.session
     run = inner.run
     inner.run = lambda *arguments: trouble() or run(*arguments)
 
@@ -55,13 +55,13 @@ def test_a_callers_mistake_opens_no_second_session(live, tuned):
     for feed in ({}, {"x": FEED["x"][0]}, {"x": FEED["x"].astype(int)}):
         with pytest.raises(Exception, match=r"missing|INVALID_ARGUMENT"):
             session.run(None, feed)
-    assert (session._ort_policy_server.retired, is_rewritten(session)) == ([], True)
+    assert (session._ort_policy_dispatcher.retired, is_rewritten(session)) == ([], True)
 
 
 def test_a_lost_rewritten_model_is_made_again(live, tuned, cache_dir):
     shutil.rmtree(cache_dir / "ort-policy/compiled")
-    with pytest.warns(PolicyEngineWarning, match="is lost"):
-        session = live()
+    session = live()
+    assert not is_rewritten(session)
     serve_until(session, lambda: is_rewritten(session))
 
 
@@ -97,7 +97,7 @@ def test_without_a_writable_cache_it_still_tunes(live, policy_of, model, recwarn
 
 
 def test_without_memory_nothing_is_started(live, monkeypatch, children):
-    monkeypatch.setattr(memory, "available_memory", lambda host: 2**20)
+    monkeypatch.setattr(checks, "available_memory", lambda host: 2**20)
     session = live()
     with pytest.warns(PolicyEngineWarning, match="MiB of memory"):
         assert (session.tune(), children, answer(session)) == (None, [], RIGHT)
@@ -144,6 +144,6 @@ def test_samples_span_the_sizes_within_their_limit(monkeypatch):
 
 @pytest.mark.skipif(not hasattr(os, "SCHED_IDLE"), reason="needs Linux")
 def test_background_tuning_runs_at_idle_priority():
-    with Child() as child:
+    with Worker() as child:
         LOWER_PRIORITY(child.pid)
         assert os.sched_getscheduler(child.pid) == os.SCHED_IDLE

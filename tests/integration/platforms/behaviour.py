@@ -14,7 +14,7 @@ from policy_engine import Engine, InferenceSession
 from policy_engine.facts.cgroups import available_memory
 from policy_engine.facts.hosts import LocalHost
 from policy_engine.live import background
-from policy_engine.tuning.worker import Child
+from policy_engine.tuning.worker import Worker
 from tests.integration.resolver.test_transforms import FEED, applied, save
 from tests.support import transforming
 from tests.support.commands import cli, start_python, statuses, trial_of
@@ -28,7 +28,7 @@ COMMAND = [sys.executable, "-c", "from policy_engine.cli.main import main; main(
 @pytest.fixture
 def heavy(tmp_path, install_plugin, monkeypatch):
     """A model that a stand-in rewrite makes a hundred times faster."""
-    calm = "from policy_engine.tuning import figures; figures._DISTURBED = 2"
+    calm = "from policy_engine.tuning import stats; stats._DISTURBED = 2"
     install_plugin("transforming_plugin", f"{transforming.SOURCE}\n{calm}")
     monkeypatch.setenv("STANDIN_REWRITES", "lighten")
     return save(tmp_path / "modèle.onnx")
@@ -103,7 +103,7 @@ def test_a_live_session_switches(heavy, policy_of, monkeypatch):
 
 
 def test_tuning_has_the_lowest_priority():
-    with Child() as child:
+    with Worker() as child:
         background._lower_priority(child.pid)
         assert psutil.Process(child.pid).nice() == getattr(psutil, "IDLE_PRIORITY_CLASS", 19)
 

@@ -7,6 +7,7 @@ import inspect
 import json
 import sys
 from importlib import import_module, metadata, resources
+from importlib.util import find_spec
 from pathlib import Path
 
 import click
@@ -29,8 +30,9 @@ JSON_COMMANDS = (
     "cache list --cache-dir cache --json",
     "lint mistaken.yaml --format json",
     "diff stable.yaml canary.yaml --fleet reports --json",
-    f"fleet status {LOOK} --json",
+    f"fleet status {LOOK} --hosts --json",
     f"fleet check {LOOK} --json",
+    "fleet history --store store --trust ops.pub --json",
 )
 # What is below these keys depends on what a measurement found.
 MEASURED = ("variants", "placement", "session", "config")
@@ -71,7 +73,8 @@ def pull(host):
 
 def write():
     # Only the release runs this, so its private names stay. It then keeps a compiled model whatever it saves.
-    compiling = import_module("policy_engine.measure.compiling")
+    package = "measure" if find_spec("policy_engine.measure") else "trials"
+    compiling = import_module(f"policy_engine.{package}.compiling")
     compiling._LEAST_GAIN = compiling._LEAST_SHARE = -1e9
     for name, text in TEXTS.items():
         Path(name).write_text(text)
@@ -83,11 +86,7 @@ def write():
     pull("early")
     run(f"fleet publish canary.yaml {SIGN} --canary-match label.host=early")
     pull("early")
-    return {
-        "list": json.loads(run("cache list --cache-dir cache --json")),
-        "status": json.loads(run(f"fleet status {LOOK} --json")),
-        "check": json.loads(run(f"fleet check {LOOK} --json", (0, 1, 3))),
-    }
+    return json.loads(run("cache list --cache-dir cache --json"))
 
 
 def surface():
@@ -103,7 +102,7 @@ def surface():
         found += keys(f"JSON of {line.partition(' -')[0]}: ", json.loads(run(line, (0, 1, 3))))
     for family in prometheus_client.REGISTRY.collect():
         if family.name.startswith("ort_policy"):
-            found += [f"metric {each.name}{sorted(each.labels)}" for each in family.samples]
+            found += [f"metric {sample.name}{sorted(sample.labels)}" for sample in family.samples]
     schema = json.loads(resources.files("policy_engine_schemas").joinpath("policy.schema.json").read_bytes())
     found += [f"policy key {'.'.join(path)}" for path in policy_keys(schema, schema, (), set())]
     return sorted({*found, *(f"hook {name}" for name in sys.modules["listener"].CALLED)})
@@ -128,14 +127,14 @@ def parameters(name, function):
         every = inspect.signature(function).parameters.values()
     except ValueError:  # a class that keeps a built-in constructor
         return
-    named = [each for each in every if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-    yield f"{name} requires {sorted(each.name for each in named if each.default is each.empty)}"
-    for position, each in enumerate(named):
-        yield f"{name}({each.name})"
-        if each.kind != each.KEYWORD_ONLY:
-            yield f"{name}({each.name}) at {position}"
-        if isinstance(each.default, str | int | float | None):
-            yield f"{name}({each.name}={json.dumps(each.default)})"
+    named = [found for found in every if found.kind not in (found.VAR_POSITIONAL, found.VAR_KEYWORD)]
+    yield f"{name} requires {sorted(found.name for found in named if found.default is found.empty)}"
+    for position, parameter in enumerate(named):
+        yield f"{name}({parameter.name})"
+        if parameter.kind != parameter.KEYWORD_ONLY:
+            yield f"{name}({parameter.name}) at {position}"
+        if isinstance(parameter.default, str | int | float | None):
+            yield f"{name}({parameter.name}={json.dumps(parameter.default)})"
 
 
 def flags(name, command):
@@ -145,13 +144,13 @@ def flags(name, command):
             yield f"{name} {flag}"
             yield from (f"{name} {flag} {choice}" for choice in getattr(option.type, "choices", ()))
     context = click.Context(command)
-    for each in command.list_commands(context) if isinstance(command, click.Group) else ():
-        yield from flags(f"{name} {each}", command.get_command(context, each))
+    for verb in command.list_commands(context) if isinstance(command, click.Group) else ():
+        yield from flags(f"{name} {verb}", command.get_command(context, verb))
 
 
 def keys(prefix, data):
-    for each in data if isinstance(data, list) else ():
-        yield from keys(prefix, each)
+    for item in data if isinstance(data, list) else ():
+        yield from keys(prefix, item)
     for key, value in data.items() if isinstance(data, dict) else ():
         yield prefix + key
         if key not in MEASURED:
@@ -179,7 +178,10 @@ def policy_keys(root, node, path, seen):
 def origins():
     """The files that ran, and the installation that named the entry points."""
     modules = [module for name, module in sys.modules.items() if name.startswith("policy_engine")]
-    return [str(metadata.distribution("ort-policy").locate_file("")), *(each.__file__ for each in modules)]
+    return [
+        str(metadata.distribution("ort-policy").locate_file("")),
+        *(module.__file__ for module in modules),
+    ]
 
 
 if __name__ == "__main__":

@@ -6,13 +6,13 @@ import pytest
 import yaml
 
 from policy_engine import Engine, PolicyEngineWarning
-from policy_engine.live.memory import has_memory_to_open
+from policy_engine.live.checks import has_memory_to_open
 from policy_engine.tuning.accuracy import Agreement
-from policy_engine.tuning.faults import is_out_of_memory
 from policy_engine.tuning.near_misses import NearMiss, looser_bound, offers
+from policy_engine.tuning.worker import WorkerError
 from policy_engine.types.plan import Accuracy, Measure
 from policy_engine.types.trial import Status, Trial
-from tests.support.commands import statuses, trial_of
+from tests.support.commands import selection_of, statuses, trial_of
 
 
 @pytest.fixture
@@ -26,10 +26,10 @@ def test_a_wrong_form_gives_way_to_a_right_one_and_the_offered_line_admits_it(de
     decision = decide(["imprecise"])
     trial = trial_of(decision, "imprecise")
     assert (trial.status, trial.variant, len(trial.variants)) == ("chosen", "error=0.0, sleep_ms=20", 2)
-    assert decision._launch.candidate.options["error"] == 0
+    assert decision.to_dict()["settings"]["options"]["error"] == 0
     needs, offer = decision.notes[:2]
     assert needs.startswith("imprecise needs error=0.0, sleep_ms=20. Without that, output")
-    line = re.search(r"ran [\d.]+ times as fast as imprecise, but .* by 0.01,.* the rule `(.*)`", offer)[1]
+    line = re.search(r"ran [\d.]+ times as fast as imprecise, but .* by 0.01 .* the rule `(.*)`", offer)[1]
     assert trial_of(decide(["imprecise"], **yaml.safe_load(line)), "imprecise").variant == ""
 
 
@@ -110,10 +110,10 @@ def test_sessions_that_do_not_fit_the_gpu_together_are_tried_alone(decide, gpu, 
         second * 2**20,
         True,
     )
-    assert has_memory_to_open(decision)
+    assert has_memory_to_open(selection_of(decision))
     (gpu / "1").write_text(str(500 * 2**20))
     with pytest.warns(PolicyEngineWarning, match="GPU memory, and 500 MiB are free"):
-        assert not has_memory_to_open(decision)
+        assert not has_memory_to_open(selection_of(decision))
 
 
 def test_the_gpus_memory_counts_for_max_memory(decide, gpu):
@@ -132,4 +132,5 @@ def test_the_gpus_memory_counts_for_max_memory(decide, gpu):
     ],
 )
 def test_running_out_of_memory_has_many_names(error):
-    assert is_out_of_memory(error) and not is_out_of_memory("index out of range in memory pattern")
+    assert WorkerError(None, Status.FAILED, error).is_out_of_memory
+    assert not WorkerError(None, Status.FAILED, "index out of range in memory pattern").is_out_of_memory

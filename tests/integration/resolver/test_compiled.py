@@ -101,8 +101,8 @@ def test_what_a_compiled_model_tells_differently_is_corrected(model):
     session = onnxruntime.InferenceSession(model)
     original = compiled.signature_of(session)
     original["get_modelmeta"]["producer_name"] = "someone"
-    changes = compiled.corrections(original, compiled.signature_of(session))
-    compiled.correct(session, changes)
+    changes = compiled.signature_changes(original, compiled.signature_of(session))
+    compiled.show_signature(session, changes)
     assert (list(changes), session.get_modelmeta().producer_name) == (["get_modelmeta"], "someone")
 
 

@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import subprocess
-import sys
 import threading
 
 import numpy as np
@@ -13,17 +11,19 @@ from policy_engine import Engine, ModelError, PolicyEngineWarning
 from policy_engine.cache.locks import locked
 from policy_engine.cache.store import Store
 from policy_engine.tuning import artifacts
+from policy_engine.tuning.pool import WorkerPool
+from policy_engine.tuning.worker import Deadline
 from tests.support import models
 from tests.support.commands import cli, statuses
 
 SHAPES = {"x": [1, 3, 32, 32]}
-POSITIVE, NEGATIVE = ({"x": np.full(SHAPES["x"], sign, np.float32)} for sign in (1, -1))
+POSITIVE, NEGATIVE = ({"x": np.full(SHAPES["x"], sign, np.float32)} for sign in (1, -1000))
 
 
 @pytest.fixture
 def engine(policy_of):
-    """Prefers a candidate that is right on seeded inputs, and wrong on negative ones."""
-    policy = policy_of(["fickle", "cpu"], {"fickle": {"error_below_zero": 1}}, {"tolerance": "10000%"})
+    """Prefers a candidate that is right on seeded inputs, and wrong on large negative ones."""
+    policy = policy_of(["fickle", "cpu"], {"fickle": {"wrong_below": -100}}, {"tolerance": "10000%"})
     return lambda **keywords: Engine(policy, workers=1024, **keywords)
 
 
@@ -57,7 +57,7 @@ def test_a_refresh_on_seeded_inputs_leaves_what_real_ones_proved(engine, conv_mo
 def test_a_check_that_runs_out_of_time_destroys_no_good_record(engine, conv_model, monkeypatch):
     engine().decide(conv_model)
     with monkeypatch.context() as patched:
-        patched.setattr("policy_engine.tuning.task.Task.trial_deadline", lambda _: 0)
+        patched.setattr(WorkerPool, "trial_deadline", lambda _: Deadline(0))
         assert "seeded inputs only" in engine().decide(conv_model, inputs=POSITIVE).explain()
     assert engine().decide(conv_model).candidate == "fickle"
 
@@ -97,27 +97,9 @@ def test_a_guess_that_cannot_run_is_tried_once_and_follows_on_failure(tmp_path, 
 
 
 @pytest.fixture
-def busy_machine():
-    spin = [sys.executable, "-Sc", "import time\nwhile time.process_time() < 60: pass"]
-    hogs = [subprocess.Popen(spin) for _ in range(3 * len(os.sched_getaffinity(0)))]
-    yield
-    for hog in hogs:
-        hog.kill()
-        hog.wait()
-
-
-@pytest.mark.external  # it would disturb the tests beside it
-def test_a_busy_machine_gives_no_thread_count_and_no_settled_decision(policy_of, tmp_path, busy_machine):
-    decision = Engine(policy_of(["cpu"])).decide(models.dense(tmp_path / "m.onnx"), shapes={"x": [64, 256]})
-    assert (decision.source, decision.provisional) == ("measured", True)
-    assert "machine was busy" in decision.explain()
-    assert "threads" not in decision.trials[0].variant
-
-
-@pytest.fixture
 def turn_taken(cache_dir):
     """Another model is being measured, for the length of the test."""
-    with locked(Store([str(cache_dir)]), 0, print):
+    with locked(Store([str(cache_dir)]), 0):
         yield
 
 

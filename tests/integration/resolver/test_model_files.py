@@ -10,7 +10,7 @@ import pytest
 from policy_engine import Engine, PolicyEngineWarning
 from policy_engine.runtime.options import DATA_FOLDER
 from policy_engine.tuning import artifacts
-from policy_engine.tuning.worker import Child
+from policy_engine.tuning.worker import Worker
 from tests.support import models
 
 FEED = {"x": np.ones((1, 256), np.float32)}
@@ -45,10 +45,10 @@ def test_a_swap_there_and_back_during_a_measurement_poisons_nothing(engine, tmp_
         else:
             current.symlink_to(model.parent if how == "folder link" else model)
 
-    call, swaps = Child.call, [two]
+    call, swaps = Worker.call, [two]
 
     def swapping(child, deadline, job, *arguments):
-        if job == "compile_model" and swaps:
+        if job.__name__ == "open_and_compile" and swaps:
             deploy(swaps.pop())
         try:
             return call(child, deadline, job, *arguments)
@@ -56,7 +56,7 @@ def test_a_swap_there_and_back_during_a_measurement_poisons_nothing(engine, tmp_
             deploy(one)
 
     deploy(one)
-    monkeypatch.setattr(Child, "call", swapping)
+    monkeypatch.setattr(Worker, "call", swapping)
     engine.decide(current / "m.onnx" if how == "folder link" else current)
     session = engine.create_session(one)
     assert (swaps, session.decision.source, "compiled" in session._model_path) == ([], "cache", True)
@@ -66,8 +66,10 @@ def test_a_swap_there_and_back_during_a_measurement_poisons_nothing(engine, tmp_
 def test_a_model_that_keeps_changing_starts_unproven_and_leaves_nothing(
     engine, tmp_path, monkeypatch, cache_dir
 ):
-    model, call, seeds = version(tmp_path, 0), Child.call, iter(range(1, 100))
-    monkeypatch.setattr(Child, "call", lambda *arguments: version(tmp_path, next(seeds)) and call(*arguments))
+    model, call, seeds = version(tmp_path, 0), Worker.call, iter(range(1, 100))
+    monkeypatch.setattr(
+        Worker, "call", lambda *arguments: version(tmp_path, next(seeds)) and call(*arguments)
+    )
     with pytest.warns(PolicyEngineWarning, match="keeps changing"):
         assert_answers_as(engine.create_session(model), model)
     assert not [*cache_dir.glob("*/decisions/*/*"), *cache_dir.glob("*/compiled/*")]

@@ -5,7 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from policy_engine.tuning.accuracy import build_reference, compare
+from policy_engine.tuning.accuracy import compare, right_answer
 from policy_engine.types.plan import Accuracy
 from tests.support import environments, testbed
 from tests.support.commands import run_python
@@ -31,7 +31,7 @@ def decide(*arguments):
     return decision, {trial["candidate"]: trial for trial in decision["trials"]}
 
 
-@pytest.mark.parametrize("name", testbed.NAMES)
+@pytest.mark.parametrize("name", testbed.cases(testbed.NAMES))
 def test_the_winner_is_proven_and_then_cached(name):
     decision, trials = decide(name)
     assert decision["source"] == "measured"
@@ -48,6 +48,7 @@ def test_the_winner_is_proven_and_then_cached(name):
     assert (again["source"], again["candidate"]) == ("cache", decision["candidate"])
 
 
+@pytest.mark.long
 def test_speech_of_random_length_is_handled():
     decision, trials = decide("piper", "random")
     assert any("random" in note for note in decision["notes"])
@@ -62,4 +63,4 @@ def test_an_exact_sigmoid_passes_on_a_page_without_text(size):
     rounded, logits = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
     exact = (1 / (1 + np.exp(-logits.astype(np.float64)))).astype(np.float32)
     for bound in (Accuracy(), Accuracy(min_cosine=0.9999)):
-        assert compare([build_reference([{"y": rounded}])], [{"y": exact}], bound).fault is None
+        assert compare([right_answer([{"y": rounded}])], [{"y": exact}], bound).fault is None

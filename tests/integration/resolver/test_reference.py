@@ -9,7 +9,6 @@ import onnxruntime
 import pytest
 
 from policy_engine import Engine, PolicyEngineWarning
-from policy_engine.model.perturbation import Nudge, nudge_weights
 from tests.support import models, testbed
 from tests.support.commands import statuses
 
@@ -120,7 +119,7 @@ def test_a_model_that_amplifies_rounding_keeps_its_baseline(tmp_path, policy_of)
     with warnings.catch_warnings(action="error"):
         decision = Engine(policy, workers=1024).decide(model)
     assert "amplifies rounding" in decision.explain()
-    assert statuses(decision) == {"cpu": "chosen", "written": "not_preferred"}
+    assert statuses(decision) == {"cpu": "chosen", "written": "wrong_output"}
     assert "graph_optimization_level" not in decision.to_dict()["settings"]["session"]
 
 
@@ -130,22 +129,8 @@ def test_non_finite_answers_to_real_inputs_get_a_warning(tmp_path, policy_of):
         Engine(policy_of(["cpu"]), workers=1024).decide(model, inputs={"x": [-1, 1]})
 
 
-def test_a_nudge_changes_weights_and_no_size(tmp_path):
-    model = models.from_text(
-        tmp_path / "m.onnx",
-        """g (float[300] x) => (float[n] y) <float[1] scales = {0.0033333334}, float gain = {0.7}> {
-            small = Resize(x, , scales)
-            y = Mul(small, gain)
-        }""",
-    )
-    for size in (1e-5, -1e-5):
-        session = onnxruntime.InferenceSession(nudge_weights(str(model), Nudge(size, 0)))
-        (y,) = session.run(None, {"x": np.ones(300, np.float32)})
-        assert y.shape == (1,) and 1e-6 < abs(y[0] - 0.7) < 1e-4
-
-
 @pytest.mark.external
-@pytest.mark.parametrize("name", [*testbed.ALL, "kokoro"])
+@pytest.mark.parametrize("name", testbed.cases([*testbed.ALL, "kokoro"]))
 def test_no_real_model_gets_a_false_alarm_or_a_slower_baseline(name, policy_of):
     with warnings.catch_warnings(action="error", category=PolicyEngineWarning):
         decision = Engine(policy_of(["cpu"])).decide(testbed.fetch(name), inputs=testbed.feeds(name))

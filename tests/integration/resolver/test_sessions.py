@@ -126,14 +126,14 @@ def test_at_a_thread_limit_the_rules_decide(decide, children, monkeypatch, allow
 def test_a_dead_trial_does_not_kill_a_program_that_obeys_sigpipe():
     code = """
         import json, signal, time
-        from policy_engine.tuning.worker import Child, TrialFault
+        from policy_engine.tuning.worker import Deadline, Worker, WorkerError
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        child = Child()
+        child = Worker()
         child._process.kill()
         child._process.wait()
         try:
-            child.call(time.monotonic() + 30, "get_ready", [])
-        except TrialFault as fault:
+            child.call(Deadline(time.monotonic() + 30), print)
+        except WorkerError as fault:
             print(json.dumps(fault.status))
     """
     assert run_python(code) == "crashed"

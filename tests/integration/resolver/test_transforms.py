@@ -186,8 +186,8 @@ def test_many_samples_are_all_checked_and_a_few_are_timed(policy_of, conv_model,
     (tmp_path / "samples").mkdir()
     for size in range(1, 13):
         np.savez(tmp_path / f"samples/{size:02}.npz", x=np.ones((size, 3, 32, 32), np.float32))
-    np.savez(tmp_path / "odd.npz", x=-np.ones((5, 3, 32, 32), np.float32))
-    policy = policy_of(["fickle", "cpu"], {"fickle": {"error_below_zero": 1}})
+    np.savez(tmp_path / "odd.npz", x=-1000 * np.ones((5, 3, 32, 32), np.float32))
+    policy = policy_of(["fickle", "cpu"], {"fickle": {"wrong_below": -100}})
     inputs = [tmp_path / "samples", tmp_path / "odd.npz"]
     cli("tune", conv_model, "--policy", policy, "--workers", 1024, *(f"--inputs={each}" for each in inputs))
     decision = Engine(policy, workers=1024, cached_only=True).decide(conv_model, inputs=inputs)

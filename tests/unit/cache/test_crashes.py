@@ -1,22 +1,62 @@
-import os
+import subprocess
+import sys
 
 import pytest
 
-from policy_engine.cache.crashes import _read_if_dead
+from policy_engine.cache.crashes import Crashes
+from policy_engine.cache.store import Store
+from tests.support.releases import COMMITS, CRASH_KEY, copy_of
 
-fcntl = pytest.importorskip("fcntl")
+DIES = f"""
+import os, sys
+from policy_engine.cache.crashes import Crashes
+from policy_engine.cache.store import Store
+with Crashes(Store([sys.argv[1]]), {CRASH_KEY!r}).watching("cuda"):
+    os._exit(0)
+"""
 
 
-@pytest.mark.parametrize(
-    ("text", "lock"), [("2 cuda fp16", ""), ("v2 2 cuda fp16", ".lock")], ids=["v1", "v2"]
-)
-def test_a_marker_counts_only_once_its_lock_is_free(text, lock, tmp_path):
-    marker = tmp_path / "a.opening"
-    marker.write_text(text)
-    with open(f"{marker}{lock}", "a") as owner:
-        fcntl.flock(owner, fcntl.LOCK_EX)
-        with pytest.raises(TimeoutError):
-            list(_read_if_dead(str(marker)))
-    marker.write_text(text)  # some versions of filelock empty a marker of version 1 as they try it
-    assert list(_read_if_dead(str(marker))) == [(str(marker), 2, "cuda fp16")]
-    assert set(os.listdir(tmp_path)) <= {marker.name}
+@pytest.fixture
+def crashes(tmp_path):
+    return Crashes(Store([str(tmp_path)]), CRASH_KEY)
+
+
+@pytest.fixture
+def crashed(crashes, tmp_path):
+    subprocess.run([sys.executable, "-c", DIES, tmp_path], check=True)
+    return crashes
+
+
+def test_a_process_that_dies_while_it_opens_counts(crashed):
+    assert crashed.standing() == {"cuda": 1}
+
+
+def test_a_process_that_is_still_opening_does_not_count(crashes):
+    with crashes.watching("cuda"):
+        assert crashes.standing() == {}
+
+
+def test_a_good_opening_clears_the_count(crashed):
+    crashed.standing()
+    with crashed.watching("cuda"):
+        pass
+    assert crashed.standing() == {}
+
+
+def test_a_crash_can_be_forgotten(crashed):
+    crashed.forget()
+    assert crashed.standing() == {}
+
+
+@pytest.mark.parametrize("commit", COMMITS)
+def test_the_crashes_that_a_released_commit_stored_count(crashes, tmp_path, monkeypatch, commit):
+    copy_of(commit, "crashes", tmp_path)
+    monkeypatch.setattr("time.time", lambda: 1.0)  # the stored crashes are still being waited out
+    assert crashes.standing() == {"cuda": 2, "tensorrt fp16": 1}
+
+
+@pytest.mark.parametrize("commit", COMMITS)
+def test_a_released_commits_marker_goes_once_it_is_counted(crashes, tmp_path, commit):
+    copy_of(commit, "crashes", tmp_path)
+    crashes.standing()
+    assert [path.suffix for path in (tmp_path / "ort-policy/crashes").iterdir()] == [".json"]

@@ -14,12 +14,12 @@ for _ in range(2):
         os._exit(0)
     os.wait()
 from prometheus_client import multiprocess
-samples = [each for family in multiprocess.MultiProcessCollector(None).collect() for each in family.samples]
-print(json.dumps({each.name: [each.value, each.labels] for each in samples}))
+samples = [row for family in multiprocess.MultiProcessCollector(None).collect() for row in family.samples]
+print(json.dumps({row.name: [row.value, row.labels] for row in samples}))
 """
 
 
-def test_workers_add_up_and_a_gpu_host_is_known_without_its_driver(
+def test_the_fallbacks_of_workers_on_a_gpu_host_without_its_driver_add_up(
     conv_model, policy_of, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("PROMETHEUS_MULTIPROC_DIR", str(tmp_path))
@@ -48,8 +48,8 @@ if not os.fork():
     os._exit(0)
 os.wait()
 families = multiprocess.MultiProcessCollector(None).collect()
-[chosen] = (each for each in families if each.name.endswith("chosen"))
-print(json.dumps({each.labels["candidate"]: each.value for each in chosen.samples}))
+[chosen] = (family for family in families if family.name.endswith("chosen"))
+print(json.dumps({row.labels["candidate"]: row.value for row in chosen.samples}))
 """
 
 
@@ -65,8 +65,8 @@ from prometheus_client import REGISTRY
 from policy_engine import Engine
 from tests.support.processes import eventually
 def chosen():
-    [family] = (each for each in REGISTRY.collect() if each.name == "ort_policy_model_choice")
-    return {each.labels["model_id"]: each.value for each in family.samples}
+    [family] = (family for family in REGISTRY.collect() if family.name == "ort_policy_model_choice")
+    return {row.labels["model_id"]: row.value for row in family.samples}
 engine = Engine(sys.argv[1])
 dropped = engine.decide(sys.argv[2]).model_id
 gc.collect()
@@ -76,7 +76,7 @@ ids = [dropped, first.decision.model_id, second.decision.model_id]
 seen.append(chosen())
 del first, second
 eventually(lambda: not chosen()[ids[1]], 10)
-print(json.dumps([[each.get(model_id) for model_id in ids] for each in (*seen, chosen())]))
+print(json.dumps([[values.get(model_id) for model_id in ids] for values in (*seen, chosen())]))
 """
 
 
@@ -95,8 +95,10 @@ def test_the_cache_lists_models_of_one_name_by_their_ids(policy_of, tmp_path):
     engine = Engine(policy_of(["cpu"]), workers=1024)
     ids = {engine.decide(path).to_dict()["model_id"] for path in namesakes(tmp_path, 2)}
     entries = json.loads(cli("cache", "list", "--json").stdout)
-    assert {(each["model"], each["model_id"]) for each in entries} == {("model", each) for each in ids}
-    assert [len(each) for each in ids if each in cli("cache", "list").stdout] == [8, 8]
+    assert {(entry["model"], entry["model_id"]) for entry in entries} == {
+        ("model", model_id) for model_id in ids
+    }
+    assert [len(model_id) for model_id in ids if model_id in cli("cache", "list").stdout] == [8, 8]
 
 
 TRAFFIC = """
@@ -113,8 +115,8 @@ for _ in range(2):
         session.tune()  # reports the runs so far
         os._exit(0)
     os.wait()
-samples = [each for family in multiprocess.MultiProcessCollector(None).collect() for each in family.samples]
-print(json.dumps([session.decision.model_id, {each.name: [each.value, each.labels] for each in samples}]))
+samples = [row for family in multiprocess.MultiProcessCollector(None).collect() for row in family.samples]
+print(json.dumps([session.decision.model_id, {row.name: [row.value, row.labels] for row in samples}]))
 """
 
 

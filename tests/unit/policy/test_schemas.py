@@ -55,7 +55,7 @@ BAD = [
 
 
 @pytest.mark.parametrize("text", GOOD + BAD)
-def test_schema_and_loader_agree(text):
+def test_the_schema_agrees_with_the_loader(text):
     assert POLICY.is_valid(yaml.safe_load(text)) == (not codes(text)) == (text in GOOD)
 
 

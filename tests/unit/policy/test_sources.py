@@ -17,8 +17,11 @@ def test_a_folder_symlink_is_resolved_once(tmp_path):
     assert locate(tmp_path / "current") == locate(tmp_path / "current" / "policy.yaml") == expected
 
 
-def test_builtins_load_and_a_wrong_name_gets_the_list():
+def test_a_builtin_policy_loads():
     assert load_policy(locate("builtin:default"), VOCABULARY).rules[-1].prefer[0].text == "cpu"
+
+
+def test_a_wrong_builtin_name_gets_the_list():
     with pytest.raises(PolicyError, match=r"choose from: .*builtin:default"):
         read_source("builtin:defualt")
 

@@ -4,12 +4,14 @@ import pytest
 
 from policy_engine.cache.digests import digest
 from policy_engine.cache.records import Rank, Record
-from policy_engine.resolver.lookup import Step, best_record, may_replace, next_step
+from policy_engine.resolver.lookup import Step, best_record, is_due, known_workaround, may_replace, next_step
+from policy_engine.types.declarations import Settings
 from policy_engine.types.plan import Candidate, Plan
 from policy_engine.types.trial import Trial
 
 GUESSED, SEEDED, REAL = Rank
-USE, CHECK, MEASURE = Step
+USE, VERIFY, TUNE = Step
+DAY = 86400
 
 
 def key(size=1, expected=None, plan="p"):
@@ -24,27 +26,62 @@ def record(rank, status="chosen", created=0, setbacks=0, **parts):
 @pytest.mark.parametrize(
     ("held", "rank", "trouble", "step"),
     [
-        (None, GUESSED, "", MEASURE),
         (record(GUESSED), GUESSED, "", USE),
         (record(GUESSED), SEEDED, "", USE),
-        (record(GUESSED), REAL, "", CHECK),
-        (record(SEEDED), REAL, "", CHECK),
-        (record(SEEDED, "wrong_output"), REAL, "", MEASURE),
-        (record(SEEDED), REAL, "stale", MEASURE),
+        (record(GUESSED), REAL, "", VERIFY),
+        (record(SEEDED), REAL, "", VERIFY),
+        (record(SEEDED, "wrong_output"), REAL, "", TUNE),
+        (record(SEEDED), REAL, "stale", TUNE),
         (record(REAL), REAL, "", USE),
-        (record(REAL), REAL, "stale", MEASURE),
-        (record(REAL), REAL, "damaged", MEASURE),
+        (record(REAL), REAL, "stale", TUNE),
+        (record(REAL), REAL, "damaged", TUNE),
         (record(REAL), SEEDED, "stale", USE),
-        (record(REAL), GUESSED, "damaged", CHECK),
-        (record(REAL, setbacks=1), REAL, "", MEASURE),
+        (record(REAL), GUESSED, "damaged", VERIFY),
+        (record(REAL, setbacks=1), REAL, "", TUNE),
         (record(REAL, setbacks=2), REAL, "", USE),
         (record(REAL, setbacks=1), SEEDED, "", USE),
         (record(REAL, "wrong_output", setbacks=1), SEEDED, "", USE),
-        (record(REAL, "timed_out", setbacks=1), SEEDED, "", MEASURE),
+        (record(REAL, "timed_out", setbacks=1), SEEDED, "", TUNE),
     ],
 )
 def test_the_next_step_after_ten_minutes(held, rank, trouble, step):
-    assert next_step(held, rank, 600, stale=trouble == "stale", damaged=trouble == "damaged") is step
+    due = is_due(held, 600, has_new_transforms=False)
+    assert next_step(held, rank, due=due, stale=trouble == "stale", damaged=trouble == "damaged") is step
+
+
+def test_a_settled_record_never_comes_due():
+    assert not is_due(record(REAL), 1000 * DAY, has_new_transforms=False)
+
+
+def test_a_new_rewrite_makes_a_record_due():
+    assert is_due(record(REAL), 0, has_new_transforms=True)
+
+
+def test_a_gain_that_was_never_confirmed_makes_a_record_due():
+    assert is_due(record(REAL)._replace(confirmed=False), 300, has_new_transforms=False)
+
+
+@pytest.mark.parametrize(("setbacks", "wait"), [(1, 300), (2, 1200), (3, 4800), (1000, DAY)])
+def test_a_provisional_record_waits_longer_after_each_setback(setbacks, wait):
+    held = record(REAL, created=50, setbacks=setbacks)
+    assert not is_due(held, 49 + wait, has_new_transforms=True)
+    assert is_due(held, 50 + wait, has_new_transforms=False)
+
+
+def test_a_rejected_record_comes_due_a_day_after_its_rejection():
+    held = record(REAL)._replace(rejected=50)
+    assert not is_due(held, 49 + DAY, has_new_transforms=True)
+    assert is_due(held, 50 + DAY, has_new_transforms=False)
+
+
+def test_an_amended_record_replaces_its_earlier_copy():
+    amended = record(REAL)._replace(revision=1)
+    assert best_record([amended, record(REAL)], key(), any_workload=False) is amended
+
+
+def test_a_workaround_that_other_inputs_needed_is_known():
+    needing = record(SEEDED, size=2)._replace(workaround=Settings(session={"enable_mem_reuse": False}))
+    assert known_workaround([record(REAL, created=1), needing], key()) is needing
 
 
 @pytest.mark.parametrize(

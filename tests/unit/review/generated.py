@@ -31,7 +31,7 @@ def _test(random, fact, globs):
             operator: random.sample(OPERANDS[fact], 2) if operator == "in" else random.choice(OPERANDS[fact])
         }
     if fact == "soc.model":
-        return random.choice(["a", "AB", ["a", "b"], *({"glob": each} for each in globs)])
+        return random.choice(["a", "AB", ["a", "b"], *({"glob": glob} for glob in globs)])
     if fact == "ort.providers":
         return {"contains": random.choice(["cuda", "nnapi"])}
     return random.choice(VALUES[fact][1:3])

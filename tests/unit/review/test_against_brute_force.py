@@ -5,9 +5,7 @@ import pytest
 
 from policy_engine.policy.matcher import matches
 from policy_engine.policy.planner import make_plan
-from policy_engine.review.diff.comparison import diff
-from policy_engine.review.diff.differences import describe_differences, treatment
-from policy_engine.review.diff.population import count_hosts
+from policy_engine.review.diff import count_hosts, describe_differences, diff, treatment
 from policy_engine.review.hosts import Host
 from policy_engine.review.lint.proofs import prove
 from tests.unit.policy.support import VOCABULARY
@@ -26,26 +24,26 @@ def check_lint(seed, globs=None):
     policy = loaded(document(random, facts, *filter(None, [globs])))
     findings, every_plan = list(prove(policy, VOCABULARY)), plans(policy, facts)
     for rule in policy.rules:
-        codes = {each.code for each in findings if each.span == rule.span}
+        codes = {finding.code for finding in findings if finding.span == rule.span}
         own = [plan for plan in every_plan if plan.rule == rule.id]
         if not globs:
             assert bool(codes & {"hidden-rule", "never-matches"}) == (not own)
             assert ("no-candidate" in codes) == (bool(own) and not any(plan.candidates for plan in own))
-            assert ("never-matches" in codes) != any(matches(rule.match, each) for each in devices(facts))
+            assert ("never-matches" in codes) != any(matches(rule.match, device) for device in devices(facts))
         assert not (own and codes & {"hidden-rule", "never-matches"})
         if any(not plan.candidates and all(e.status == "denied" for e in plan.excluded) for plan in own):
             assert codes & {"no-candidate", "sometimes-no-candidate", "undecided"}
-    codes = {each.code for each in findings}
+    codes = {finding.code for finding in findings}
     if not globs:
         assert "undecided" not in codes
         assert ("uncovered-devices" in codes) == any(plan.rule is None for plan in every_plan)
-    for finding in (each for each in findings if each.example is not None):
+    for finding in (finding for finding in findings if finding.example is not None):
         plan = make_plan(policy, finding.example, VOCABULARY)
         if finding.code == "uncovered-devices":
             assert plan.rule is None
         elif finding.code == "flag-below-api-level":
             assert finding.example["android.api_level"] < 29
-            assert "npu" in [each.name for each in plan.candidates]
+            assert "npu" in [candidate.name for candidate in plan.candidates]
         else:
             assert f"rule {plan.rule} " in finding.message
             assert not plan.candidates
@@ -70,7 +68,10 @@ def check_diff(seed):
     changes, undecided = diff(old, new, VOCABULARY)
     assert not undecided
     for change in changes.values():
-        assert len({repr(treatment(make_plan(each, change.example, VOCABULARY))) for each in (old, new)}) == 2
+        assert (
+            len({repr(treatment(make_plan(policy, change.example, VOCABULARY))) for policy in (old, new)})
+            == 2
+        )
         assert describe_differences(change.old, change.new)
     proven = set(changes)
     census = count_hosts(old, new, VOCABULARY, map(Host, devices(facts)), changes)

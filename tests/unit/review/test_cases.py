@@ -22,14 +22,18 @@ def run(tmp_path):
     return run
 
 
-def test_facts_come_from_a_file_or_a_dump_and_unreached_rules_are_named(run):
+def test_facts_come_from_a_file_or_a_dump(run):
     result = run(
         "name: a, facts: old.json, expect: {rule: old-phones, candidates: [lean]}",
         "name: b, dump: phone, expect: {rule: flagships}",
         "name: c, dump: phone, facts: {android.api_level: 28}, expect: {rule: rest}",
     )
     assert result.exit_code == 0
-    assert re.findall(r"no case reaches (\S+)", result.stdout) == ["servers"]
+
+
+def test_unreached_rules_are_named(run):
+    result = run("name: a, dump: phone, expect: {rule: flagships}")
+    assert re.findall(r"no case reaches (\S+)", result.stdout) == ["old-phones", "servers", "rest"]
 
 
 @pytest.mark.parametrize(
@@ -42,22 +46,28 @@ def test_facts_come_from_a_file_or_a_dump_and_unreached_rules_are_named(run):
         ("status: crashed", "cpu"),
     ],
 )
-def test_the_winner_follows_tolerance_and_limits(run, npu, winner):
+def test_the_winner_follows_the_rules_terms(run, npu, winner):
     trials = f"trials: {{npu: {{{npu}}}, cpu: {{latency: 10ms}}}}"
     assert run(f"name: a, dump: phone, {trials}, expect: {{winner: {winner}}}").exit_code == 0
 
 
-def test_a_failure_says_why_in_the_terminal_and_in_junit(run, tmp_path):
-    result = run(
-        'name: "<a>\\x01", expect: {rule: servers}',
-        "name: b, expect: {rule: rest}",
-        flags=("--junit", tmp_path / "j.xml"),
-    )
+def test_a_failure_says_why(run):
+    result = run("name: a, expect: {rule: servers}")
     assert result.exit_code == 1
     assert "expected rule servers, got rest" in result.stdout
     assert "label.pool is missing" in result.stdout
+
+
+def test_junit_counts_the_failures(run, tmp_path):
+    cases = "name: a, expect: {rule: servers}", "name: b, expect: {rule: rest}"
+    run(*cases, flags=("--junit", tmp_path / "j.xml"))
     suite = ElementTree.parse(tmp_path / "j.xml").find("testsuite")
-    assert (suite.get("tests"), suite.get("failures"), suite[0].get("name")) == ("2", "1", "<a>\ufffd")
+    assert (suite.get("tests"), suite.get("failures")) == ("2", "1")
+
+
+def test_junit_takes_any_name(run, tmp_path):
+    run('name: "<a>\\x01", expect: {rule: servers}', flags=("--junit", tmp_path / "j.xml"))
+    assert ElementTree.parse(tmp_path / "j.xml").find("testsuite/testcase").get("name") == "<a>\ufffd"
 
 
 @pytest.mark.parametrize(
@@ -90,19 +100,22 @@ def test_fail_under_takes_the_share_of_rules_that_cases_reach(run, least, status
     assert run(*cases, flags=("--fail-under", least)).exit_code == status
 
 
-def test_a_folder_has_other_tools_tests_and_a_policy_without_cases_counts_as_unreached(tmp_path):
+def test_the_tests_of_other_tools_are_passed_over(tmp_path):
     cli("init", tmp_path)
-    write_files(tmp_path, {"alerts.test.yml": "rule_files: [a]\ntests: []", "more.yaml": EXAMPLE})
+    write_files(tmp_path, {"alerts.test.yml": "rule_files: [a]\ntests: []"})
+    assert cli("test", tmp_path).exit_code == 0
+
+
+def test_a_policy_without_cases_fails_only_a_demand_for_coverage(tmp_path):
+    cli("init", tmp_path)
+    write_files(tmp_path, {"more.yaml": EXAMPLE})
     assert cli("test", tmp_path).exit_code == 0
     result = cli("test", tmp_path, "--fail-under", "1")
-    assert (result.exit_code, "0% of the rules of" in result.stderr, "more.yaml" in result.stderr) == (
-        1,
-        True,
-        True,
-    )
+    assert result.exit_code == 1
+    assert re.search(r"0% of the rules of .*more\.yaml", result.stderr)
 
 
-def test_an_impossible_fact_gets_a_hint_and_fails_nothing(run, tmp_path):
+def test_an_impossible_fact_gets_only_a_hint(run, tmp_path):
     write_files(tmp_path, {"mac.yaml": "os.name: Darwin"})
     result = run(
         "name: a, facts: {cpu.features: [avx2, avx512], ort.providers: [cpu, cudda]}, expect: {rule: rest}",

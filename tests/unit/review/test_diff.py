@@ -13,7 +13,7 @@ def diff(write_policy):
     )
 
 
-def test_names_wording_and_the_order_of_disjoint_rules_are_no_change(diff):
+def test_another_way_to_write_the_same_policy_is_no_change(diff):
     head, old, flagships, *rest = EXAMPLE.split("  - id: ")
     new = (
         "  - id: ".join([head, flagships, old, *rest]).replace("flagships", "fast").replace("the image", "it")
@@ -46,17 +46,28 @@ def test_names_wording_and_the_order_of_disjoint_rules_are_no_change(diff):
 def test_a_change_is_named_with_its_difference(diff, old, new, message, difference):
     result = diff(EXAMPLE.replace(old, new), "--json")
     assert result.exit_code == 1
-    assert difference in {each["message"]: each for each in json.loads(result.stdout)}[message]["differences"]
+    assert (
+        difference
+        in {change["message"]: change for change in json.loads(result.stdout)}[message]["differences"]
+    )
 
 
-def test_a_fleet_is_counted_and_a_bad_file_skipped(diff, tmp_path):
+def test_the_hosts_behind_each_change_are_counted(diff, tmp_path):
     hosts = {f"{n}.json": json.dumps({"android.api_level": 24 + n}) for n in range(6)}
-    hosts |= {"gpu/a.yaml": "label.pool: gpu", "bad.json": "{"}
+    hosts |= {"gpu/a.yaml": "label.pool: gpu"}
     new = EXAMPLE.replace("lt: 27", "lt: 29").replace("on_failure: error", "on_failure: fallback")
     result = diff(new, "--json", "--fleet", write_files(tmp_path / "hosts", hosts))
-    counts = {each["message"]: (each["hosts"], each["measure_again"]) for each in json.loads(result.stdout)}
+    counts = {
+        change["message"]: (change["hosts"], change["measure_again"]) for change in json.loads(result.stdout)
+    }
     assert (counts["rule rest -> rule old-phones"], counts["rule servers changed"]) == ((2, 2), (1, 0))
     assert "3 of 7 hosts would be treated differently; 2 would measure again" in result.stderr
+
+
+def test_a_malformed_host_is_skipped_with_a_warning(diff, tmp_path):
+    hosts = write_files(tmp_path / "hosts", {"a.yaml": "label.pool: gpu", "bad.json": "{"})
+    result = diff(EXAMPLE, "--fleet", hosts)
+    assert "0 of 1 host " in result.stdout
     assert "bad.json" in result.stderr
 
 

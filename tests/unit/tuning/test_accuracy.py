@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from policy_engine.tuning.accuracy import build_reference, compare
+from policy_engine.tuning.accuracy import compare, right_answer
 from policy_engine.types.plan import Accuracy
 
 NAN, INF = float("nan"), float("inf")
 
 
 def fault(wanted, got, **bound):
-    return compare([build_reference([{"y": wanted}])], [{"y": got}], Accuracy(**bound)).fault
+    return compare([right_answer([{"y": wanted}])], [{"y": got}], Accuracy(**bound)).fault
 
 
 def floats(*values):
@@ -18,8 +18,8 @@ def floats(*values):
 @pytest.mark.parametrize(
     ("wanted", "got", "words"),
     [
-        (floats(10, 10, 0), floats(10, 10, 0.01), None),
-        (floats(10, 10, 0), floats(10, 10, 0.011), "differs by 0.011"),
+        (floats(10, 10, 0), floats(10, 10, 0.001), None),
+        (floats(10, 10, 0), floats(10, 10, 0.0012), "differs by 0.0012"),
         (floats(1e-6, 0), floats(0, 0), "differs"),
         (floats(0, 0), floats(0, 9e-5), None),
         (floats(0, 0), floats(0, 2e-4), "differs"),
@@ -53,7 +53,7 @@ def test_false_checks_nothing():
 
 def test_a_random_output_keeps_only_the_sizes_that_held_still():
     runs = [{"y": np.ones((1, n), np.float32), "z": floats(1)} for n in (3, 4)]
-    references = [build_reference(runs)]
+    references = [right_answer(runs)]
 
     def check(y, z=1):
         return compare(references, [{"y": np.float32(y), "z": floats(z)}], Accuracy()).fault
@@ -65,7 +65,7 @@ def test_a_random_output_keeps_only_the_sizes_that_held_still():
 
 
 def test_labels_are_counted_over_all_samples():
-    references = [build_reference([{"y": floats(1, 2), "n": np.array([7])}])] * 4
+    references = [right_answer([{"y": floats(1, 2), "n": np.array([7])}])] * 4
     answers = [{"y": floats(5, 9), "n": np.array([7])}] * 3 + [{"y": floats(2, 1), "n": np.array([7])}]
     assert compare(references, answers, Accuracy(min_agreement=0.75)).labels == 0.75
     assert "'y' agrees on 75" in compare(references, answers, Accuracy(min_agreement=0.8)).fault
@@ -77,7 +77,7 @@ def test_labels_are_counted_over_all_samples():
 def test_labels_need_scores_to_choose_from_and_other_outputs_keep_their_form():
     assert "no labels" in fault(floats(1), floats(2), min_agreement=0.5)
     assert fault(np.array([1, 2]), np.array([1, 3]), min_agreement=0.5) is None
-    references = [build_reference([{"y": floats(1), "z": floats(1)}])]
+    references = [right_answer([{"y": floats(1), "z": floats(1)}])]
     assert "NaN" in compare(references, [{"y": floats(1), "z": floats(NAN)}], Accuracy(outputs=("y",))).fault
 
 

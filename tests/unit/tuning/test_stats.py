@@ -2,47 +2,48 @@ import random
 from statistics import median
 
 import pytest
-from onnx import helper
 
-from policy_engine.model.inspection import count_segments
-from policy_engine.policy.limits import coverage_fault, pick_winner, without_drift
-from policy_engine.tuning import stats
-from policy_engine.tuning.stats import Block
-from policy_engine.types.plan import Measure, Require
-from policy_engine.types.trial import Trial
-from tests.support import models
+from policy_engine.tuning.stats import Block, Rounds, SequentialMedianTest, latencies, relative_cost
+
+pytestmark = pytest.mark.usefixtures("shipped_settings")
 
 
-def trial(name, cost=None, status="chosen", **figures):
-    return Trial(candidate=name, provider=name, status=status, cost=cost, **figures)
+def blocks(*seconds):
+    return [Block([(time,)], 1, 1) for time in seconds]
+
+
+def waiting(others):
+    """A block whose two threads shared one core."""
+    return Block([(9,)], wall=1, cpu=1, waited=1, others=others)
 
 
 def test_pairing_cancels_drift():
     # The machine slows down threefold between the two blocks of the middle round.
-    ours = [Block([(0.8 * speed,)], 1, 1) for speed in (1, 1, 1, 1, 3, 3, 3)]
-    theirs = [Block([(speed,)], 1, 1) for speed in (1, 1, 1, 3, 3, 3, 3)]
-    assert stats.ratio(ours, theirs, "latency", paired=True) == pytest.approx(0.8)
-    assert stats.ratio(ours, theirs, "latency", paired=False) == pytest.approx(0.8 / 3)
+    rounds = Rounds(blocks(0.8, 0.8, 0.8, 0.8, 2.4, 2.4, 2.4), blocks(1, 1, 1, 3, 3, 3, 3))
+    assert relative_cost(rounds, "latency", took_turns=True) == pytest.approx(0.8)
+    assert relative_cost(rounds, "latency", took_turns=False) == pytest.approx(0.8 / 3)
+
+
+@pytest.mark.parametrize(("objective", "cost"), [("latency", 0.25), ("throughput", 0.5), ("cpu_time", 1.5)])
+def test_a_blocks_cost_is_the_objective_for_one_pass(objective, cost):
+    assert Block([(0.2,), (0.3,)], wall=1, cpu=3).cost(objective) == pytest.approx(cost)
+
+
+def test_a_feed_counts_by_its_weight():
+    assert Block([(1, 10)], 11, 11, weights=(0.9, 0.1)).cost("latency") == pytest.approx(1.9)
+
+
+def test_the_p95_objective_sees_a_slow_tail():
+    rounds = Rounds(blocks(*[0.5] * 9, 4), blocks(*[1] * 10))
+    assert relative_cost(rounds, "p95", took_turns=True) == 4
+
+
+def test_one_slow_block_does_not_move_the_latency():
+    assert latencies(blocks(1, 50, 1)) == [1]
 
 
 @pytest.mark.parametrize(
-    ("ratios", "par", "shown"),
-    [
-        ([0.7, 0.93, 1.2] * 10, 1, 1),
-        ([0.8, 1.03, 1.3] * 10, 1.08, 1.08),  # what it varies is behind the leader
-        ([0.92, 0.93, 1.2] * 10, 1, 0.93),  # one round in three was unlucky
-        ([0.6, 0.7, 0.85], 1, 0.7),  # a slow model, which won each of its few rounds
-        ([0.8, 1.07, 1.4] * 10, 1, 1.07),
-        ([0.7, 0.93, 1.2] * 10, None, 0.93),
-    ],
-)
-def test_a_variants_gain_within_the_noise_is_none(ratios, par, shown):
-    ours, theirs = [Block([(each,)], 1, 1) for each in ratios], [Block([(1,)], 1, 1)] * len(ratios)
-    assert stats.ratio(ours, theirs, "latency", paired=True, par=par) == pytest.approx(shown)
-
-
-@pytest.mark.parametrize(
-    ("cpu", "waited", "cores", "disturbed"),
+    ("cpu", "waited", "cores", "has_waited"),
     [
         (2, 0, 2, False),
         (1, 1, 2, True),  # two threads, on cores that others want too
@@ -52,57 +53,59 @@ def test_a_variants_gain_within_the_noise_is_none(ratios, par, shown):
         (0.01, 0.02, 2, False),  # asleep, while a GPU works
     ],
 )
-def test_only_others_disturb_a_block(monkeypatch, cpu, waited, cores, disturbed):
-    monkeypatch.undo()
-    assert Block([(1,)], 1, cpu, waited).is_disturbed(cores) == disturbed
+def test_a_block_has_waited_only_if_it_lacked_a_core_of_its_share(cpu, waited, cores, has_waited):
+    assert Block([(1,)], 1, cpu, waited).has_waited(cores) == has_waited
 
 
-def test_early_stopping_seldom_separates_equals_and_drops_clear_losers_soon():
+def test_a_round_is_dropped_if_either_side_waited():
+    rounds = Rounds([waiting(1), *blocks(2, 3, 4, 5)], [*blocks(1, 1, 1, 1), waiting(1)])
+    assert rounds.undisturbed(2) == Rounds(blocks(2, 3, 4), blocks(1, 1, 1), is_disturbed=False)
+
+
+def test_waits_while_other_processes_ran_mean_a_busy_machine():
+    assert Rounds([waiting(1)] * 8, [waiting(1)] * 8).undisturbed(2).is_disturbed
+
+
+@pytest.mark.parametrize("others", [0, 0.02])
+def test_waits_while_no_other_process_ran_do_not_mean_a_busy_machine(others):
+    assert not Rounds([waiting(others)] * 8, [waiting(others)] * 8).undisturbed(2).is_disturbed
+
+
+def test_waits_mean_a_busy_machine_where_the_time_of_others_is_unknown():
+    unknown = [Block([(1,)], wall=1, cpu=1, waited=1)] * 8
+    assert Rounds(unknown, unknown).undisturbed(2).is_disturbed
+
+
+def test_other_processes_that_caused_no_wait_disturb_nothing():
+    calm = [Block([(1,)], wall=1, cpu=1, others=5)] * 8
+    assert not Rounds(calm, calm).undisturbed(8).is_disturbed
+
+
+def test_all_rounds_are_kept_where_too_few_were_calm():
+    rounds = Rounds([*blocks(1, 1), *[waiting(1)] * 6], blocks(*[1] * 8))
+    assert rounds.undisturbed(2).ours == rounds.ours
+
+
+def ratios_until_decided(truth, noise):
+    ratios, test = [], SequentialMedianTest([1 / 1.05, 1.05])
+    while len(ratios) < 30 and not test.is_decided(ratios):
+        ratios.append(truth * noise.lognormvariate(0, 0.05))
+    return ratios
+
+
+def test_early_stopping_seldom_separates_equals():
     noise = random.Random(0)
-
-    def race(truth):
-        ratios = []
-        while len(ratios) < 30 and not stats.is_settled(ratios, [1 / 1.05, 1.05]):
-            ratios.append(truth * noise.lognormvariate(0, 0.05))
-        return ratios
-
-    assert sum(abs(median(race(1)) - 1) > 0.05 for _ in range(500)) <= 5
-    assert median(len(race(1.4)) for _ in range(100)) <= 6
+    assert sum(abs(median(ratios_until_decided(1, noise)) - 1) > 0.05 for _ in range(500)) <= 5
 
 
-def test_the_winner_is_the_earliest_within_the_tolerance_of_the_best_that_passed():
-    trials = [trial("a", 1.06), trial("b", 1.05), trial("c", 1.0), trial("d", 0.1, "over_limit")]
-    assert [each.status for each in pick_winner(trials, Measure())] == [
-        "slower",
-        "chosen",
-        "not_preferred",
-        "over_limit",
-    ]
+def test_early_stopping_drops_a_clear_loser_soon():
+    noise = random.Random(0)
+    assert median(len(ratios_until_decided(1.4, noise)) for _ in range(100)) <= 6
 
 
-def test_times_are_restated_to_agree_with_the_ratios_unless_a_limit_judged_them():
-    trials = [
-        trial("a", latency_ms=10, p95_ms=20, speedup=1),
-        trial("b", latency_ms=15, p95_ms=15, speedup=2),
-    ]
-    assert [(each.latency_ms, each.p95_ms) for each in without_drift(trials, Require())] == [
-        (20, 40),
-        (10, 10),
-    ]
-    assert without_drift(trials, Require(max_latency=1)) == trials
-
-
-def test_coverage_limits():
-    assert "20%" in coverage_fault(trial("a", coverage=0.2, partitions=1), Require())
-    assert "3 partitions" in coverage_fault(trial("a", coverage=0.9, partitions=3), Require(max_partitions=2))
-    assert "no node" in coverage_fault(trial("a", coverage=0), Require(min_coverage=0))
-    assert coverage_fault(trial("a", coverage=0.25, partitions=2), Require(max_partitions=2)) is None
-
-
-def test_segments_are_counted_along_the_worst_path(tmp_path):
-    ops = ["Relu", "Abs", "Sin", "Neg", "Relu", "Sin", "Relu"]
-    nodes = [helper.make_node(op, [f"t{n}"], [f"t{n + 1}"]) for n, op in enumerate(ops)]
-    model = models.save(
-        tmp_path / "m.onnx", nodes, [("t0", models.FLOAT, (1,))], [("t7", models.FLOAT, (1,))]
-    )
-    assert count_segments(str(model), {}, {"Relu": True, "Sin": False}) == 3
+@pytest.mark.parametrize(
+    ("ratios", "is_hopeless"),
+    [([9], False), ([3, 3], True), ([1.5, 1.5], False), ([1.5] * 3, True), ([3, 3, 1], False)],
+)
+def test_a_comparison_is_hopeless_only_if_every_round_is_far_behind(ratios, is_hopeless):
+    assert SequentialMedianTest([0.97]).is_hopeless(ratios) == is_hopeless

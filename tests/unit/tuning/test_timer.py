@@ -1,55 +1,87 @@
-"""Races, on blocks that are made up."""
+"""Comparisons, on blocks and a clock that are made up."""
 
 import itertools
-import time
 from types import SimpleNamespace
 
 import pytest
 
 from policy_engine.model.timed_feeds import Timed
-from policy_engine.tuning import stats
-from policy_engine.tuning.stats import Block
-from policy_engine.tuning.timer import BLOCK, Runner, Track, block_seconds
+from policy_engine.tuning.stats import Block, relative_cost
+from policy_engine.tuning.timer import SHORTEST_WIN, Runner, Timer
 from policy_engine.types.plan import Measure, Require
 
-
-def runner(seconds, waits, wall=1):
-    blocks = (
-        Block([(each,)], wall, wall, wait)
-        for each, wait in zip(itertools.cycle(seconds), itertools.cycle(waits))
-    )
-    return Runner(SimpleNamespace(call=lambda *_: next(blocks), silence=lambda: None), 1)
+TIMER = Timer(Measure(), Require(), {"cpu.usable": 2}, Timed((0,), (1,)), background=False)
+pytestmark = pytest.mark.usefixtures("shipped_settings")
 
 
-def duel(ours, waits, monkeypatch, wall=1):
-    monkeypatch.undo()
-    track, deadline = Track(Measure(), Require(), BLOCK, 2, Timed((0,), (1,)), True), time.monotonic() + 0.02
-    monkeypatch.setattr(time, "monotonic", itertools.count(deadline - 0.02, 0.0001).__next__)
-    return track.duel(runner(ours, waits, wall), runner([1], waits, wall), [0.97], deadline, deadline)
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr("policy_engine.tuning.timer.time", SimpleNamespace(monotonic=lambda: clock.now))
+    return clock
 
 
-def test_only_undisturbed_rounds_count_where_there_are_enough(monkeypatch):
-    race = duel([0.5, 9, 9], [0, 1, 1], monkeypatch)
-    assert (race.disturbed, {block.cost("latency") for block in race.ours}) == (False, {0.5})
+@pytest.fixture
+def compare(clock):
+    def runner(seconds, waits, wall, deadline):
+        script = zip(itertools.cycle(seconds), itertools.cycle(waits))
+
+        def receive(*_):
+            time, wait = next(script)
+            clock.now += wall
+            return Block([(time,)], wall, wall, wait * wall)
+
+        worker = SimpleNamespace(send=lambda *_: None, receive=receive, silence=lambda: None)
+        return Runner(worker, 1, SimpleNamespace(time=deadline))
+
+    def compare(ours, waits=(0,), wall=1 / 32, deadline=120, background=False):
+        runners = [runner(seconds, waits, wall, deadline) for seconds in (ours, [1])]
+        return TIMER._replace(background=background).compare(*runners, [0.97], SHORTEST_WIN)
+
+    return compare
 
 
-@pytest.mark.parametrize(("ours", "is_clear"), [([0.5, 0.6, 0.7], True), ([0.5, 0.97, 2], False)])
-def test_a_race_that_is_always_disturbed_is_clear_only_beyond_doubt(monkeypatch, ours, is_clear):
-    race = duel(ours, [1], monkeypatch)
-    assert (race.disturbed, race.is_clear) == (True, is_clear)
+def test_only_undisturbed_rounds_count_where_there_are_enough(compare):
+    rounds = compare([0.5, 9, 9], waits=[0, 1, 1])
+    assert set(rounds.ratios("latency")) == {0.5}
 
 
-def test_a_moment_on_a_faster_core_wins_no_race(monkeypatch):
-    race = duel([0.7] * 8 + [1] * 22, [0], monkeypatch, BLOCK)
-    assert stats.ratio(race.ours, race.theirs, "latency", paired=True) == 1
+def test_a_comparison_that_always_waits_is_disturbed_however_clear(compare):
+    assert compare([0.5], waits=[1]).is_disturbed
+
+
+def test_a_comparison_gives_up_on_a_busy_machine_after_eight_rounds(compare):
+    assert len(compare([0.5], waits=[1]).ours) == 8
+
+
+def test_a_comparison_in_the_background_waits_for_a_gap_in_the_traffic(compare):
+    assert not compare([0.5], waits=[1] * 20 + [0] * 30, background=True).is_disturbed
+
+
+def test_a_moment_on_a_faster_core_wins_no_comparison(compare):
+    assert relative_cost(compare([0.7] * 8 + [1] * 22, wall=0.02), "latency", took_turns=True) == 1
 
 
 @pytest.mark.parametrize(("ours", "wall", "rounds"), [(0.7, 1 / 32, 16), (0.7, 0.25, 6), (1.1, 1 / 32, 6)])
-def test_only_a_win_must_last_a_second(monkeypatch, ours, wall, rounds):
-    assert len(duel([ours], [0], monkeypatch, wall).ours) == rounds
+def test_only_a_win_must_last_a_second(compare, ours, wall, rounds):
+    assert len(compare([ours], wall=wall).ours) == rounds
+
+
+def test_a_comparison_ends_before_its_deadline(compare, clock):
+    compare([0.9, 1.1], wall=0.1, deadline=1.5)
+    assert clock.now < 1.5
 
 
 def test_a_block_of_cpu_time_spans_many_ticks_of_windows_clock():
-    assert block_seconds("cpu_time", {"os.name": "windows"}) >= 32 * 0.015625
-    assert block_seconds("latency", {"os.name": "windows"}) == BLOCK
-    assert block_seconds("cpu_time", {"os.name": "linux"}) == BLOCK
+    timer = TIMER._replace(measure=Measure(objective="cpu_time"), facts={"os.name": "windows"})
+    assert timer.block_seconds >= 32 * 0.015625
+
+
+@pytest.mark.parametrize(("objective", "system"), [("latency", "windows"), ("cpu_time", "linux")])
+def test_a_block_is_short_where_the_clock_is_fine(objective, system):
+    timer = TIMER._replace(measure=Measure(objective=objective), facts={"os.name": system})
+    assert timer.block_seconds == 0.02
+
+
+def test_a_block_spans_several_periods_of_a_cpu_quota():
+    assert TIMER._replace(facts={"cpu.quota": 0.5}).block_seconds >= 0.3

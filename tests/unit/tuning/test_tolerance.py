@@ -29,8 +29,16 @@ def test_a_table_of_boxes_does_not_loosen_its_column_of_scores():
 def test_a_value_near_zero_is_judged_by_the_values_around_it():
     values = RANDOM.normal(scale=100, size=1000)
     values[0] = 0
-    assert allowed(values)[0] == pytest.approx(0.067, abs=0.01)
+    assert allowed(values)[0] == pytest.approx(0.067 / 30, rel=0.2)
 
 
 def test_a_large_value_is_judged_by_its_own_size():
     assert allowed([1, 1, 5000])[2] == pytest.approx(5, abs=0.001)
+
+
+def test_a_mask_does_not_let_zeros_pass_for_tiny_values():
+    assert allowed([5e-5, 1e-5, -2e-5, -1e4])[0] < 1e-5
+
+
+def test_a_score_is_not_judged_by_the_coordinates_in_its_one_row():
+    assert allowed([0.9, 8, 60, 300, 640, 640, 500])[0] < 0.011

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from policy_engine.tuning import worker_calls
-from policy_engine.tuning.worker import _WHAT_IS_MISSING, Child, _brief, last_words
+from policy_engine.tuning.worker import _WHAT_IS_MISSING, Deadline, Worker, _brief, last_words
 
 
 class Session:
@@ -23,13 +23,13 @@ def open_session(file):
     worker_calls._state.session = Session(file)
 
 
-def test_a_stopped_child_closes_its_session_before_it_is_killed(tmp_path, monkeypatch, request):
+def test_a_stopped_worker_closes_its_session_before_it_is_killed(tmp_path, monkeypatch, request):
     monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
     file = tmp_path / "compiled"
-    with Child() as child:
-        child.send(open_session, file)
-        child.receive(time.monotonic() + 60)
-        child.silence()
+    with Worker() as worker:
+        worker.send(open_session, file)
+        worker.receive(Deadline(time.monotonic() + 60, "a minute"))
+        worker.silence()
         assert file.exists()
     assert not file.exists()
 

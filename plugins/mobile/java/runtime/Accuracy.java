@@ -18,7 +18,7 @@ import java.util.TreeMap;
 import java.util.function.IntToDoubleFunction;
 import java.util.stream.IntStream;
 
-/** Compares outputs with the CPU's, by the same rule as the Python library. */
+/** A bound on how far a candidate's outputs may be from the CPU's. */
 final class Accuracy {
   private static final Accuracy UNCHECKED = new Accuracy(0, 0, Double.NaN);
   private static final Accuracy DEFAULT = new Accuracy(1e-4, 1e-3, Double.NaN);
@@ -72,38 +72,55 @@ final class Accuracy {
     if (!Arrays.equals(wanted.shape, got.shape) || !Objects.deepEquals(wanted.exact, got.exact)) {
       return "has another shape, or other values";
     }
-    double error = 0;
-    double peak = 0;
-    double product = 0;
-    double ourSquares = 0;
-    double theirSquares = 0;
+    boolean hasDirection = false;
     for (int i = 0; i < wanted.size; i++) {
       double theirs = wanted.floats.applyAsDouble(i);
       double ours = got.floats.applyAsDouble(i);
       if (Double.isFinite(theirs) && Double.isFinite(ours)) {
-        error = Math.max(error, Math.abs(theirs - ours));
-        peak = Math.max(peak, Math.abs(theirs));
-        product += theirs * ours;
-        ourSquares += ours * ours;
-        theirSquares += theirs * theirs;
+        hasDirection |= theirs != 0;
       } else if (Double.compare(theirs, ours) != 0) {
         return "has NaN or infinity in other places than the reference";
       }
     }
-    if (!Double.isNaN(minCosine) && peak > 0) {
-      double cosine = ourSquares > 0 ? product / Math.sqrt(ourSquares * theirSquares) : 0;
-      return error > 0 && cosine < minCosine ? "has cosine " + (float) cosine : null;
+    return !Double.isNaN(minCosine) && hasDirection ? cosineFault(wanted, got) : elementFault(wanted, got);
+  }
+
+  private String cosineFault(Output wanted, Output got) {
+    double product = 0;
+    double ourSquares = 0;
+    double theirSquares = 0;
+    boolean differs = false;
+    for (int i = 0; i < wanted.size; i++) {
+      double theirs = wanted.floats.applyAsDouble(i);
+      double ours = got.floats.applyAsDouble(i);
+      if (Double.isFinite(theirs)) {
+        differs |= theirs != ours;
+        product += theirs * ours;
+        ourSquares += ours * ours;
+        theirSquares += theirs * theirs;
+      }
     }
-    // atol is capped so that an output of tiny values cannot be answered with zeros.
-    double allowed = peak > 0 ? Math.min(atol, peak / 10) + rtol * peak : atol;
-    return error > allowed ? "differs by " + (float) error + ", where " + (float) allowed + " is allowed" : null;
+    double cosine = ourSquares > 0 ? product / Math.sqrt(ourSquares * theirSquares) : 0;
+    return differs && cosine < minCosine ? "has cosine " + (float) cosine : null;
+  }
+
+  private String elementFault(Output wanted, Output got) {
+    Tolerance tolerance = new Tolerance(wanted, atol, rtol);
+    for (int i = 0; i < wanted.size; i++) {
+      double theirs = wanted.floats.applyAsDouble(i);
+      double error = Math.abs(theirs - got.floats.applyAsDouble(i));
+      if (Double.isFinite(theirs) && !tolerance.allows(i, error)) {
+        return "differs by " + (float) error + " at element " + i + ", where " + (float) tolerance.allowedAt(i) + " is allowed";
+      }
+    }
+    return null;
   }
 
   /** A copy of one tensor or map, which outlives its session. */
   static final class Output {
     String name;
     OnnxJavaType type;
-    long[] shape;
+    long[] shape = {};
     int size;
     IntToDoubleFunction floats;
     Object exact;
@@ -136,7 +153,7 @@ final class Accuracy {
         output.copy((OnnxTensor) value);
       } else if (value instanceof OnnxMap) {
         Map<Object, Object> map = new TreeMap<>(((OnnxMap) value).getValue());
-        boolean scores = map.values().stream().allMatch(each -> each instanceof Number);
+        boolean scores = map.values().stream().allMatch(item -> item instanceof Number);
         output.exact = scores ? map.keySet() : map;
         Object[] values = map.values().toArray();
         output.size = scores ? values.length : 0;

@@ -61,11 +61,11 @@ final class Match {
       case "version":
         String operator = term.oneOf(1, "operator", "eq|lte?|gte?");
         boolean isNumber = term.name.equals("number");
-        term.wordsFrom(2).forEach(each -> compare(isNumber, "0", each)); // a bad one throws now, and not later
+        term.wordsFrom(2).forEach(bound -> compare(isNumber, "0", bound)); // a bad one throws now, and not later
         return actual -> {
           Matcher found = (isNumber ? NUMBER : VERSION).matcher(actual);
           return (isNumber ? found.matches() : found.lookingAt())
-              && term.wordsFrom(2).stream().anyMatch(each -> holds(operator, compare(isNumber, found.group(), each)));
+              && term.wordsFrom(2).stream().anyMatch(bound -> holds(operator, compare(isNumber, found.group(), bound)));
         };
       default:
         throw Term.unknown("the test " + term.name);

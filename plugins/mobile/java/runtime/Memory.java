@@ -19,26 +19,25 @@ import java.util.UUID;
 final class Memory {
   private static final int FORMAT = 1;
 
+  final CarryOver carriedOver;
   private final File folder;
   private final String prefix;
   private final File saved;
 
-  Memory(File folder, String key, String plan) {
+  Memory(File folder, String model, String build, String plan) {
+    this.carriedOver = new CarryOver(folder, build);
     this.folder = folder;
-    this.prefix = "ort-policy-" + fileName(key);
+    this.prefix = "ort-policy-" + fileName(model + "\n" + build);
     this.saved = new File(folder, prefix + "." + fileName(plan) + ".trials");
   }
 
-  /** Takes over the files of the first runtime, which keyed them by the whole policy. */
-  void inherit(String formerKey, Policy policy) {
-    String former = "ort-policy-" + fileName(formerKey) + ".";
-    new File(folder, former + "trials").renameTo(saved);
-    policy.candidates.forEach((name, each) -> new File(folder, former + fileName(name) + ".running").renameTo(marker(each)));
+  List<Trial> load() {
+    return read(saved);
   }
 
-  /** Null where there are none, or they are damaged or of a newer format. */
-  List<Trial> load() {
-    try (DataInputStream in = new DataInputStream(new FileInputStream(saved))) {
+  /** The trials in a file. Null where there are none, or they are damaged or of a newer format. */
+  static List<Trial> read(File file) {
+    try (DataInputStream in = new DataInputStream(new FileInputStream(file))) {
       if (in.readInt() != FORMAT) {
         return null;
       }
@@ -105,10 +104,15 @@ final class Memory {
   }
 
   boolean isMarked(Candidate candidate) {
-    return marker(candidate).exists();
+    return marker(candidate).exists() || carriedOver.hasCrashed(candidate);
   }
 
   void clear() {
+    deleteAll(folder, prefix);
+    carriedOver.clear();
+  }
+
+  static void deleteAll(File folder, String prefix) {
     File[] files = folder.listFiles((ignored, name) -> name.startsWith(prefix));
     for (File file : files == null ? new File[0] : files) {
       file.delete();

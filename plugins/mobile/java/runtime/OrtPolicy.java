@@ -63,8 +63,7 @@ public final class OrtPolicy {
     device = withDefaults(given, known);
     updates = Updates.of(folder);
     planned = planOf(Policy.BUILT_IN);
-    String former = checksum + "\n" + Policy.BUILT_IN.formerKey + "\n" + build() + "\n" + planned.rule.id + planned.names();
-    memory(planned).inherit(former, Policy.BUILT_IN);
+    memory(planned).carriedOver.migrate();
   }
 
   /**
@@ -108,12 +107,12 @@ public final class OrtPolicy {
       List<Trial> trials = plan.rule.measures ? saved(plan) : null;
       List<String> causes = new ArrayList<>();
       trouble = null;
-      for (Candidate each : plan.candidates) {
-        if (!plan.rule.measures || (trials != null && each == winner(plan, trials))) {
+      for (Candidate allowed : plan.candidates) {
+        if (!plan.rule.measures || (trials != null && allowed == winner(plan, trials))) {
           try {
-            return each.name.equals(Policy.CPU) ? serve(each) : serveMarked(each, memory);
+            return allowed.name.equals(Policy.CPU) ? serve(allowed) : serveMarked(allowed, memory);
           } catch (OrtException | IOException | Trial.Rejected failure) {
-            causes.add(each.name + ": " + failure.getMessage());
+            causes.add(allowed.name + ": " + failure.getMessage());
             memory.discardTrials();
           }
         }
@@ -158,7 +157,7 @@ public final class OrtPolicy {
   public static String report(String host, Map<String, OrtPolicy> models) {
     Term.expect(!models.isEmpty(), "a report needs at least one model");
     List<String> decisions = new ArrayList<>();
-    models.forEach((name, each) -> each.addDecision(name, decisions));
+    models.forEach((name, model) -> model.addDecision(name, decisions));
     OrtPolicy first = models.values().iterator().next();
     return Report.of(host, first.device, first.updates, decisions);
   }
@@ -180,15 +179,15 @@ public final class OrtPolicy {
 
   /** Rules that were exported without this model borrow the built-in estimate of the same way to run. */
   double[] estimate(Policy policy, Candidate of) {
-    return describing(policy).map(each -> each.candidates.values().stream()).orElse(Stream.empty())
-        .filter(each -> each.way.equals(of.way))
+    return describing(policy).map(rules -> rules.candidates.values().stream()).orElse(Stream.empty())
+        .filter(twin -> twin.way.equals(of.way))
         .findAny()
-        .map(each -> each.estimate(number("android.api_level", 99)))
+        .map(twin -> twin.estimate(number("android.api_level", 99)))
         .orElse(null);
   }
 
   private Optional<Policy> describing(Policy policy) {
-    return Stream.of(policy, Policy.BUILT_IN).filter(each -> checksum.equals(each.model)).findFirst();
+    return Stream.of(policy, Policy.BUILT_IN).filter(rules -> checksum.equals(rules.model)).findFirst();
   }
 
   private Policy.Plan plan() {
@@ -201,20 +200,17 @@ public final class OrtPolicy {
   }
 
   private Policy.Plan planOf(Policy policy) {
-    return policy.plan(describing(policy).map(each -> withDefaults(device, each.modelFacts)).orElse(device));
+    return policy.plan(describing(policy).map(rules -> withDefaults(device, rules.modelFacts)).orElse(device));
   }
 
   /** Keyed by what the trials depend on, so rules that change for other phones cost this one nothing. */
   private Memory memory(Policy.Plan plan) {
     StringBuilder work = new StringBuilder(plan.rule.terms.toString());
-    for (Candidate each : plan.candidates) {
-      work.append(Arrays.asList(each.name, each.way, each.bound, Arrays.toString(estimate(plan.policy, each))));
+    for (Candidate allowed : plan.candidates) {
+      work.append(Arrays.asList(allowed.name, allowed.way, allowed.bound, Arrays.toString(estimate(plan.policy, allowed))));
     }
-    return new Memory(folder, checksum + "\n" + build(), work.toString());
-  }
-
-  private String build() {
-    return device.fact("ort.version") + "\n" + device.fact("android.fingerprint");
+    String build = device.fact("ort.version") + "\n" + device.fact("android.fingerprint");
+    return new Memory(folder, checksum, build, work.toString());
   }
 
   /** Null too where the winner took the app down later, as it opened. */
@@ -230,7 +226,7 @@ public final class OrtPolicy {
   /** Android freezes and kills apps at will, so what was cut short gets another try. */
   private boolean isDue(Policy.Plan plan, List<Trial> trials) {
     return trials == null
-        || (trials.stream().anyMatch(each -> each.status.matches("skipped|timed_out")) && memory(plan).isOlderThan(A_DAY));
+        || (trials.stream().anyMatch(trial -> trial.status.matches("skipped|timed_out")) && memory(plan).isOlderThan(A_DAY));
   }
 
   /** Adds nothing for a model that is still to be decided. */
@@ -289,8 +285,7 @@ public final class OrtPolicy {
   }
 
   private static Candidate winner(Policy.Plan plan, List<Trial> trials) {
-    Optional<Trial> chosen = trials.stream().filter(each -> each.status.equals("chosen")).findFirst();
-    return chosen.map(each -> plan.policy.candidates.get(each.getCandidate())).orElse(null);
+    return plan.policy.candidates.get(Trial.winner(trials));
   }
 
   private static Device withDefaults(Device given, Map<String, String> known) {

@@ -18,8 +18,6 @@ final class Policy {
   static final Policy BUILT_IN = new Policy(Rules.text());
 
   final String checksum;
-  /** What the first runtime keyed its saved choice by, for the same policy. */
-  String formerKey;
   /** The checksum of the model that the estimates and these facts describe. */
   String model;
 
@@ -46,8 +44,7 @@ final class Policy {
 
   private void read(Term term) {
     switch (term.name) {
-      case "former":
-        formerKey = term.word(0);
+      case "former": // stored rules may have it, and it has no effect
         break;
       case "reads":
         term.wordsFrom(1).forEach(fact -> readable.put(fact, term.word(0)));
@@ -87,7 +84,7 @@ final class Policy {
 
   Plan plan(Device device) {
     Rule otherwise = new Rule(null, null, Collections.emptyList());
-    Rule rule = rules.stream().filter(each -> each.match.test(device)).findFirst().orElse(otherwise);
+    Rule rule = rules.stream().filter(written -> written.match.test(device)).findFirst().orElse(otherwise);
     Plan plan = new Plan(this, rule, rule.fallsBack && objection(CPU, device) == null);
     for (String name : rule.prefer) {
       Trial excluded = null;
@@ -133,7 +130,7 @@ final class Policy {
 
     List<String> names() {
       List<String> names = new ArrayList<>();
-      candidates.forEach(each -> names.add(each.name));
+      candidates.forEach(candidate -> names.add(candidate.name));
       return names;
     }
   }

@@ -54,7 +54,7 @@ final class Report {
       case "version":
         return word.matches("[0-9].*") ? text(value) : null;
       case "set":
-        return Arrays.stream(word.split(",")).filter(each -> !each.isEmpty()).map(Report::text)
+        return Arrays.stream(word.split(",")).filter(item -> !item.isEmpty()).map(Report::text)
             .collect(Collectors.joining(",", "[", "]"));
       default:
         return text(value);
@@ -76,9 +76,9 @@ final class Report {
     }
     StringBuilder json = new StringBuilder("\"");
     int end = value.offsetByCodePoints(0, Math.min(300, value.codePointCount(0, value.length())));
-    for (char each : value.substring(0, end).toCharArray()) {
-      boolean isPlain = each >= ' ' && each <= '~' && each != '"' && each != '\\';
-      json.append(isPlain ? String.valueOf(each) : String.format(Locale.ROOT, "\\u%04x", (int) each));
+    for (char letter : value.substring(0, end).toCharArray()) {
+      boolean isPlain = letter >= ' ' && letter <= '~' && letter != '"' && letter != '\\';
+      json.append(isPlain ? String.valueOf(letter) : String.format(Locale.ROOT, "\\u%04x", (int) letter));
     }
     return json.append('"').toString();
   }

@@ -1,5 +1,6 @@
 package ortpolicy;
 
+import java.util.List;
 import java.util.Locale;
 
 /** What became of one candidate. */
@@ -38,6 +39,15 @@ public final class Trial {
   public String toString() {
     String time = Double.isNaN(latency) ? "" : String.format(Locale.ROOT, " at %.3g ms", latency * 1e3);
     return candidate + " " + status + time + ": " + reason;
+  }
+
+  /** The name of the candidate that was chosen, or null. */
+  static String winner(List<Trial> trials) {
+    return trials.stream().filter(Trial::isChosen).map(Trial::getCandidate).findFirst().orElse(null);
+  }
+
+  boolean isChosen() {
+    return status.equals("chosen");
   }
 
   /** Ends a trial with a status. */

@@ -41,10 +41,17 @@ final class Tuner {
     if (first.status.equals("failed")) {
       throw new OrtException("the model does not run on the CPU: " + first.reason);
     }
+    Candidate earlier = Double.isNaN(baseline) ? null : memory.carriedOver.takeChoice(plan.candidates);
+    Trial again = earlier == null ? null : attempt(earlier);
+    boolean stillHolds = again != null && again.isChosen() && again.cost <= first.cost * (1 + rule.tolerance);
     List<Trial> trials = new ArrayList<>();
     for (Candidate candidate : plan.candidates) {
       if (candidate == cpu) {
         trials.add(first);
+      } else if (candidate == earlier) {
+        trials.add(again);
+      } else if (stillHolds) {
+        trials.add(new Trial(candidate.name, "skipped", "the choice of an earlier version still holds"));
       } else if (Double.isNaN(baseline) || now() >= deadline) {
         trials.add(new Trial(candidate.name, "skipped", "there is no baseline, or no budget left"));
       } else {
@@ -128,7 +135,7 @@ final class Tuner {
   }
 
   private void choose(List<Trial> trials) {
-    Trial[] passed = trials.stream().filter(trial -> trial.status.equals("chosen")).toArray(Trial[]::new);
+    Trial[] passed = trials.stream().filter(Trial::isChosen).toArray(Trial[]::new);
     double best = Arrays.stream(passed).mapToDouble(trial -> trial.cost).min().orElse(0);
     boolean decided = false;
     for (Trial trial : passed) {

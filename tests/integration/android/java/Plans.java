@@ -20,9 +20,9 @@ final class Plans {
       }
       Policy.Plan plan = policy.plan(facts::get);
       StringJoiner words = new StringJoiner(" ").add(plan.rule.id).add("falls_back=" + plan.fallsBack);
-      for (Candidate each : plan.candidates) {
-        words.add(each.name);
-        each.chain.get(0).flags.stream().map(Enum::name).sorted().forEach(words::add);
+      for (Candidate candidate : plan.candidates) {
+        words.add(candidate.name);
+        candidate.chain.get(0).flags.stream().map(Enum::name).sorted().forEach(words::add);
       }
       System.out.println(words);
     }

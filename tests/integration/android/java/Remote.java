@@ -16,7 +16,7 @@ import java.util.Map;
 final class Remote {
   public static void main(String[] arguments) throws Exception {
     Map<String, String> facts = new HashMap<>();
-    Arrays.stream(arguments).map(each -> each.split("=", 2)).filter(pair -> pair.length == 2)
+    Arrays.stream(arguments).map(argument -> argument.split("=", 2)).filter(pair -> pair.length == 2)
         .forEach(pair -> facts.put(pair[0], pair[1]));
     OrtPolicy policy = new OrtPolicy(new File(arguments[0]), new File(arguments[1]), facts::get);
     OnnxTensor x = OnnxTensor.createTensor(OrtEnvironment.getEnvironment(), new float[1][3][8][8]);

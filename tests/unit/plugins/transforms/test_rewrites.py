@@ -43,7 +43,7 @@ class Net:
         return self.weights[-1].name
 
     def add(self, op, *inputs, **settings):
-        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         output = f"rewritten_{len(self.nodes)}"  # the names that a rewrite would like to use
         self.nodes.append(helper.make_node(op, names, [output], **settings))
         return output
@@ -86,7 +86,7 @@ class Net:
         )
 
     def model(self, *outputs, ir=10):
-        listed = [self.describe(each.name, each.dims) for each in self.weights if ir < 4]
+        listed = [self.describe(tensor.name, tensor.dims) for tensor in self.weights if ir < 4]
         outputs = [self.describe(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "net", self.inputs + listed, outputs, self.weights)
         return helper.make_model(graph, ir_version=ir, opset_imports=[helper.make_opsetid("", self.opset)])
@@ -98,14 +98,14 @@ class Net:
         rewritten = transform(name).apply(copy.deepcopy(original))
         assert rewritten is not None
         before, after = session(original), session(rewritten)
-        assert [each.name for each in after.get_inputs()] == [each.name for each in before.get_inputs()]
+        assert [value.name for value in after.get_inputs()] == [value.name for value in before.get_inputs()]
         assert not after.get_overridable_initializers()
         for batch in (1, 2, 3):
             shape = (batch, self.channels, *self.random.integers(12, 30, self.rank - 2))
             feed = {"x": self.random.normal(0, 4, shape).astype(self.dtype)}
             assert_same(after.run(list(outputs), feed), before.run(list(outputs), feed), 1e-5)
         read = {name for node in rewritten.graph.node for name in node.input}
-        assert {each.name for each in rewritten.graph.initializer} <= read
+        assert {tensor.name for tensor in rewritten.graph.initializer} <= read
         return [node.op_type for node in rewritten.graph.node]
 
 
@@ -170,7 +170,7 @@ def example(name, **keywords):
 
 def test_rewrites_are_applied_in_this_order():
     transforms = load_registry().vocabulary.transforms.values()
-    assert tuple(each.name for each in transforms if each.exact) == REWRITES
+    assert tuple(transform.name for transform in transforms if transform.exact) == REWRITES
 
 
 @seeds
@@ -361,7 +361,7 @@ class TestWhatIsLeftAlone:
 
     def test_weights_that_a_caller_may_feed(self, name):
         net, output = example(name)
-        net.inputs += [net.describe(each.name, each.dims) for each in net.weights]
+        net.inputs += [net.describe(tensor.name, tensor.dims) for tensor in net.weights]
         assert_left_alone(name, net.model(output))
 
     def test_operators_of_another_domain(self, name):

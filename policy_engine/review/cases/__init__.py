@@ -1,1 +1,0 @@
-"""A policy's own test cases."""

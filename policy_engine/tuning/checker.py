@@ -1,0 +1,164 @@
+"""Checks a config's answers: on the caller's samples, and on variations of them."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from policy_engine.model.variations import Variation, with_other_sizes, with_seeded_values
+from policy_engine.model.workload import Feed, is_empty
+from policy_engine.registry.plugins import load_registry
+from policy_engine.tuning import worker_calls
+from policy_engine.tuning.accuracy import Agreement, Outputs, RightAnswer, compare, right_answer
+from policy_engine.tuning.builder import ModelBuilder
+from policy_engine.tuning.near_misses import looser_bound
+from policy_engine.tuning.pool import RemoteSession, WorkerPool
+from policy_engine.tuning.reference import Reference, amplifies_rounding
+from policy_engine.tuning.worker import Deadline, WorkerError
+from policy_engine.types.config import Config
+from policy_engine.types.declarations import CPU
+from policy_engine.types.plan import Accuracy
+from policy_engine.types.trial import Status
+
+_SHARE_OF_TIMEOUT = 0.25  # for one session's variations
+_RANDOM_RUNS = 4  # to tell which sizes of a random output hold still
+
+
+class Checker:
+    """Holds sessions to the reference."""
+
+    def __init__(self, pool: WorkerPool, builder: ModelBuilder, reference: Reference) -> None:
+        self.reference = reference
+        self.variations: list[tuple[Variation, RightAnswer]] = []  # those that the original runs
+        self.failing_on_empty: set[str] = set()  # candidates that raise an error on an empty input
+        self._pool = pool
+        self._builder = builder
+
+    def learn_variations(self, baseline: RemoteSession) -> None:
+        """Find the original's answers to the variations. One of them may end the baseline's session."""
+        pool, context, session = self._pool, self._pool.context, baseline
+        # Where the baseline misses the caller's expected outputs, it cannot say what is right.
+        is_right = not compare(self.reference.rights, baseline.answers, context.plan.require.accuracy).fault
+        end = self._end_of_variations()
+        for variation in self._variations_to_learn():
+            try:
+                if session.worker.is_closed:
+                    session = pool.open_baseline()
+                session.deadline = Deadline(end)
+                if right := self._answer_of_original(session, variation.feed):
+                    self.variations.append((variation, right if is_right else right.in_form_only()))
+            except WorkerError as error:
+                if error.status == Status.TIMED_OUT:
+                    break
+        if session is not baseline:
+            session.worker.close()
+
+    def check_samples(self, config: Config, session: RemoteSession) -> Agreement:
+        rights, bound = self._rights_for(config), self._pool.context.bound(config)
+        agreement = compare(rights, session.answers, bound)
+        if agreement.fault and self._is_only_rounding(
+            config, session, self._pool.feeds, rights, session.answers
+        ):
+            return agreement._replace(fault=None)
+        return agreement
+
+    def check_variations(self, config: Config, session: RemoteSession) -> tuple[Status, str] | None:
+        """Return the first fault on a variation. Raises WorkerError where the session crashes or hangs."""
+        context, bound = self._pool.context, self._bound_on_variations(config)
+        is_accelerated, end = context.candidate_of(config).provider != CPU, self._end_of_variations()
+        session.deadline = self._pool.trial_deadline()
+        for (label, feed), right in self.variations if context.bound(config).check else ():
+            # An error on an empty input is common on accelerators, and the serving session works around it.
+            run = worker_calls.try_answer if is_accelerated and is_empty(feed) else worker_calls.answer
+            try:
+                answer = session.call(run, feed)
+            except WorkerError as error:
+                error.reason = f"with {label}, {error.reason}"
+                if error.status != Status.FAILED or error.is_out_of_memory:
+                    raise
+                return error.status, error.reason
+            if answer is None:
+                self.failing_on_empty.add(config.candidate)
+                continue
+            rights = [right if bound else right.in_form_only()]
+            fault = compare(rights, [answer], bound or Accuracy()).fault
+            if fault and not self._is_only_rounding(config, session, [feed], rights, [answer]):
+                return Status.WRONG_OUTPUT, f"with {label}, {fault}"
+            if time.monotonic() > end:
+                break
+        return None
+
+    def bound_that_admits(self, config: Config, session: RemoteSession) -> Accuracy | None:
+        """Return a bound that wrong answers would meet, where lower precision may be all that is wrong."""
+        context = self._pool.context
+        candidate = context.candidate_of(config)
+        if context.rewrites_in(config) or (candidate.provider == CPU and not candidate.is_lossy):
+            return None
+        rights, strict = self._rights_for(config), context.bound(config)
+        bound = looser_bound(strict, compare(rights, session.answers, strict))
+        return bound if bound and not compare(rights, session.answers, bound).fault else None
+
+    def _variations_to_learn(self) -> Iterator[Variation]:
+        """Yield other values, and then other sizes of the last values that the original took."""
+        context, sample = self._pool.context, self._pool.feeds[0]
+        yield from with_seeded_values(sample)
+        if not context.pin:
+            yield from with_other_sizes(
+                context.model.info, self.variations[-1][0].feed if self.variations else sample
+            )
+
+    def _answer_of_original(self, session: RemoteSession, feed: Feed) -> RightAnswer | None:
+        count = _RANDOM_RUNS if self.reference.is_random else 1
+        runs = [session.call(worker_calls.try_answer, feed) for _ in range(count)]
+        return None if any(run is None for run in runs) else right_answer(runs)
+
+    def _rights_for(self, config: Config) -> Sequence[RightAnswer]:
+        """Return the right answers, with an empty one for each feed that the model was calibrated on."""
+        name = self._pool.context.candidate_of(config).transform
+        rights = list(self.reference.rights)
+        if name and load_registry().vocabulary.transforms[name].calibrates:
+            rights[::2] = [RightAnswer({}, {}) for _ in rights[::2]]
+        return rights
+
+    def _bound_on_variations(self, config: Config) -> Accuracy | None:
+        """Return None where only their form counts: a budget for real inputs says nothing about others."""
+        bound = self._pool.context.bound(config)
+        is_lossy = self._pool.context.candidate_of(config).is_lossy
+        if not is_lossy and bound.min_cosine is None and bound.min_agreement is None:
+            return bound
+        return Accuracy() if self._is_exact_rewrite(config) else None
+
+    def _is_exact_rewrite(self, config: Config) -> bool:
+        candidate = self._pool.context.candidate_of(config)
+        return bool(config.transforms) and candidate.provider == CPU and not candidate.is_lossy
+
+    def _is_only_rounding(
+        self,
+        config: Config,
+        session: RemoteSession,
+        feeds: Sequence[Feed],
+        rights: Sequence[RightAnswer],
+        answers: Sequence[Outputs],
+    ) -> bool:
+        """Return whether a rewrite is right at its own nodes, and the model amplifies their rounding.
+
+        In a quantized model, such rounding moves answers by whole steps, so it is no excuse there.
+        """
+        pool, context = self._pool, self._pool.context
+        is_held_to_more = context.workload.expected or context.bound(config) != Accuracy()
+        if not self._is_exact_rewrite(config) or context.model.info.is_quantized or is_held_to_more:
+            return False
+        if (
+            pool.one_at_a_time
+            or compare([right.in_form_only() for right in rights], answers, Accuracy()).fault
+        ):
+            return False
+        try:
+            is_amplified = amplifies_rounding(pool, context.baseline_spec(), feeds, rights, answers)
+        except WorkerError:
+            return False
+        return is_amplified and not self._builder.check_replaced_nodes(session.model, feeds)
+
+    def _end_of_variations(self) -> float:
+        return min(
+            self._pool.deadline,
+            time.monotonic() + _SHARE_OF_TIMEOUT * self._pool.context.plan.measure.timeout,
+        )

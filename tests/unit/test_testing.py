@@ -1,0 +1,104 @@
+"""The example plugin and the test kit."""
+
+import importlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from policy_engine.plugin import Transform
+from policy_engine.testing import check_plugin, check_transform
+from tests.support.commands import ROOT, command, write_files
+
+
+@pytest.mark.external
+def test_the_example_serves_once_installed(tmp_path, write_policy, conv_model, monkeypatch):
+    source, site = shutil.copytree(ROOT / "examples" / "plugin", tmp_path / "source"), tmp_path / "site"
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", site, source], check=True)
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "test_battery.py"], cwd=source, check=True)
+
+    dump = write_files(tmp_path / "dump", {"sys/class/power_supply/BAT0/status": "Discharging\n"})
+    assert json.loads(command("facts", "--dump", dump, "--json").stdout) == {"power.on_battery": True}
+    policy = write_policy(
+        "version: 1\nrules: [{id: a, match: {not: {power.on_battery: true}}, prefer: [frugal]}]"
+    )
+    decision = json.loads(command("tune", conv_model, "--policy", policy, "--json").stdout)
+    assert (decision["provider"], decision["source"]) == ("frugal", "measured")
+
+
+@pytest.mark.parametrize(
+    ("fields", "complaint"),
+    [
+        ("name='cuda'", "belongs to plugin 'built-in-providers'"),
+        ("name='x', requires={'gpu.vendr': 'a'}", "unknown fact"),
+        ("name='x', defaults=lambda _: Settings(options={'typo': 1})", "does not declare"),
+        ("name='x', session={'threads': 1}", "unknown session attribute"),
+    ],
+)
+def test_the_kit_finds_an_authors_mistake(tmp_path, monkeypatch, fields, complaint):
+    (tmp_path / "mistaken.py").write_text(
+        "from policy_engine.plugin import *\n@hookimpl\n"
+        f"def ort_policy_providers(): return [Provider(ort_name='X', {fields})]"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "mistaken", raising=False)
+    with pytest.raises(Exception, match=complaint):
+        check_plugin(importlib.import_module("mistaken"))
+
+
+@pytest.mark.parametrize(
+    ("fields", "complaint"),
+    [
+        ("'text', values='mains'", "needs a tuple"),
+        ("'text', values=('Mains',)", "lower case"),
+        ("'int', values=('1',)", "only text and sets"),
+        ("'text', form='('", "not a regular expression"),
+        ("'set', values=('ac',), aliases={'ac': 'ac'}", "both as a value and as an alias"),
+        ("'text', values=('mains',), aliases={'ac': 'main'}", "which is no value"),
+    ],
+)
+def test_the_kit_checks_a_facts_known_values(tmp_path, monkeypatch, fields, complaint):
+    (tmp_path / "misvalued.py").write_text(
+        "from policy_engine.plugin import *\n@hookimpl\ndef ort_policy_probes(): return "
+        f"[Probe(name='p', facts=[Fact('power.source', {fields})], read=lambda host: {{}})]"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "misvalued", raising=False)
+    with pytest.raises(AssertionError, match=complaint):
+        check_plugin(importlib.import_module("misvalued"))
+
+
+def test_the_kit_checks_a_transforms_declaration(tmp_path, monkeypatch):
+    (tmp_path / "unsampled.py").write_text(
+        "from policy_engine.plugin import *\n@hookimpl\ndef ort_policy_transforms(): return "
+        "[Transform(name='x', exact=False, calibrates=True, applies=bool, apply=lambda model: None)]"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(AssertionError, match="must take a model and samples"):
+        check_plugin(importlib.import_module("unsampled"))
+
+
+def test_the_kit_holds_a_transform_to_its_word(conv_model):
+    def swap_activation(model):
+        model.graph.node[-1].op_type = "Abs"
+        return model
+
+    def rename_output(model):
+        model.graph.node[-1].output[0] = model.graph.output[0].name = "z"
+        return model
+
+    def check(apply, exact, applies=bool):
+        transform = Transform(name="t", exact=exact, applies=applies, apply=apply)
+        return check_transform(transform, conv_model, {"x": np.ones((1, 3, 32, 32), np.float32)})
+
+    assert check(swap_activation, exact=False).graph.node[-1].op_type == "Abs"
+    assert check(swap_activation, exact=True, applies=lambda info: "Pow" in info.ops) is None
+    with pytest.raises(AssertionError, match="t is not exact: output 'y' differs"):
+        check(swap_activation, exact=True)
+    with pytest.raises(AssertionError, match="other outputs"):
+        check(rename_output, exact=False)
