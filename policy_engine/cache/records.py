@@ -74,6 +74,15 @@ class Record(NamedTuple):
         return winner_of(self.trials)
 
     @property
+    def has_workaround(self) -> bool:
+        return self.workaround != _NO_SETTINGS
+
+    @property
+    def transformed_checksums(self) -> Mapping[str, str] | None:
+        """Those of the winner's model as it was proven, whether this host has made it or not."""
+        return self.transformed.files if self.transformed else (self.to_make or {}).get("transformed")
+
+    @property
     def artifacts(self) -> list[Artifact]:
         return [artifact for artifact in (self.transformed, self.compiled) if artifact]
 

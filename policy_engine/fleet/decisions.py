@@ -59,7 +59,7 @@ def _why_not(record: Record, policy: Policy, vocabulary: Vocabulary) -> str | No
     if record.rejected is not None:
         return "rejected by a live session"
     winner = winner_of(record.trials)
-    if record.setbacks or not winner or (winner.transforms and not _checksums(record)):
+    if record.setbacks or not winner or (winner.transforms and not record.transformed_checksums):
         return "provisional"
     forms = [form for trial in record.trials for form in (trial, trial.without_rewrites())]
     values = (
@@ -92,12 +92,8 @@ def _for_others(record: Record) -> Record:
         compiled=None,
         transformed=None,
         signature=record.signature if has_siblings else None,
-        to_make={"transformed": _checksums(record)} if record.artifacts or record.to_make else None,
+        to_make={"transformed": record.transformed_checksums} if record.artifacts or record.to_make else None,
     )
-
-
-def _checksums(record: Record) -> Mapping[str, str] | None:
-    return record.transformed.files if record.transformed else (record.to_make or {}).get("transformed")
 
 
 def _without_errors(trial: Trial) -> Trial:

@@ -13,7 +13,6 @@ from policy_engine.model.workload import Feed
 from policy_engine.resolver.select import Selection
 from policy_engine.runtime.context import Context
 from policy_engine.runtime.options import free_device_memory
-from policy_engine.types.declarations import Settings
 
 _PROCESSES = 400 * 2**20  # bytes that the tuning process and a trial's take, without a model
 _TRIAL_COPIES = 3
@@ -59,7 +58,7 @@ def difference(old: Any, new: Any, selection: Selection, feeds: Sequence[Feed]) 
 
     if [tensor.shape for tensor in old.get_inputs()] != [tensor.shape for tensor in new.get_inputs()]:
         return "the model takes other shapes"
-    if has_workaround(selection):  # then the old answers are known to be wrong
+    if selection.record.has_workaround:  # then the old answers are known to be wrong
         return None
     names = [output.name for output in old.get_outputs()]
 
@@ -75,15 +74,15 @@ def tolerated_slowdown(selection: Selection) -> float:
     """Return how many times longer its runs may take. A policy may have chosen a slower way knowingly."""
     winner, context = selection.winner, selection.context
     is_about_speed = context.plan.measure.objective in ("latency", "p95")
-    if not (winner and winner.cost and is_about_speed) or has_workaround(selection) or selection.is_binding:
+    if (
+        not (winner and winner.cost and is_about_speed)
+        or selection.record.has_workaround
+        or selection.is_binding
+    ):
         return math.inf
     # The trials' baseline had this worker's share of the cores, and ORT's default takes them all.
     cores = float(str(context.facts.get("cpu.usable", 1))) / context.threads
     return CLEARLY_SLOWER * max(1, cores / (winner.speedup or 1))
-
-
-def has_workaround(selection: Selection) -> bool:
-    return selection.record.workaround != Settings()
 
 
 def _fits(needed: int, free: int | None, kind: str, otherwise: str) -> bool:

@@ -24,9 +24,9 @@ from policy_engine.resolver.cached import is_due
 from policy_engine.resolver.lookup import is_evidence
 from policy_engine.resolver.request import Request
 from policy_engine.resolver.resolver import Resolution, Resolver
+from policy_engine.resolver.select import causes_of
 from policy_engine.runtime.context import Context
 from policy_engine.runtime.fork import allow_after_fork
-from policy_engine.types.declarations import Settings
 from policy_engine.types.plan import Plan
 from policy_engine.types.trial import is_rewritten
 from policy_engine.wording import name_choice
@@ -338,10 +338,8 @@ class Controller:
         tuned: Tuned = tuning.result()
         tuned.deliver(self.resolver)
         record = tuned.record
-        if record.trials and not record.winner and record.workaround == Settings():
-            causes = "; ".join(
-                f"{trial.candidate} is {trial.status} ({trial.reason})" for trial in record.trials
-            )
+        if record.trials and not record.winner and not record.has_workaround:
+            causes = causes_of(record.trials)
             log.caution(f"{self.dispatcher.name} keeps its session, since no candidate passed: {causes}")
             if not traffic.is_unfinished(record):
                 self._report_fallback(record, "no candidate passed")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from policy_engine.cache.digests import digest, digest_bytes, digest_file, file_stat
 from policy_engine.cache.store import Store
 from policy_engine.errors import ModelError
+from policy_engine.model.onnx_files import MODEL_FILE
 from policy_engine.model.watched_files import WatchedFile, has_changed, read_unchanged
 from policy_engine.types.model_info import ModelInfo, Tensor
 
@@ -28,6 +29,10 @@ class Model(NamedTuple):
     def is_outdated(self) -> bool:
         """Return whether the caller's path leads to another model by now."""
         return _in_real_folder(self.given) != self.source or has_changed(self.files)
+
+    def stored_in(self, folder: str) -> "Model":
+        """Return the model that transforms made of this one, in a folder of the cache."""
+        return self._replace(source=os.path.join(folder, MODEL_FILE), files=())
 
     def is_public(self) -> bool:
         """Return whether every user of this machine can read all its files."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from policy_engine.model.workload import is_float
 from policy_engine.types.model_info import ModelInfo
 
 _FINE, _COARSE = 1e-5, 2**-8  # a hundred times float32's rounding; one step of a byte
@@ -26,7 +27,7 @@ def perturbations_for(info: ModelInfo) -> list[Perturbation]:
 
 def perturb_feed(feed: Mapping[str, Any], by: Perturbation) -> dict[str, Any]:
     return {
-        name: _perturbed(value, by) if _is_float(value) and value.size > _FEW else value
+        name: _perturbed(value, by) if is_float(value) and value.size > _FEW else value
         for name, value in feed.items()
     }
 
@@ -49,10 +50,6 @@ def perturb_weights(model: str | bytes, by: Perturbation) -> bytes:
             if values.size > _FEW or (name not in sizing and np.any(values.astype(np.float64) * 1024 % 1)):
                 tensor.CopyFrom(numpy_helper.from_array(_perturbed(values, by), tensor.name))
     return bytes(proto.SerializeToString())
-
-
-def _is_float(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind == "f"
 
 
 def _perturbed(values: Any, by: Perturbation) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from policy_engine.model.workload import Feed
+from policy_engine.model.workload import Feed, is_float
 from policy_engine.types.model_info import ModelInfo
 
 _MOST_DIMENSIONS = 4
@@ -32,8 +32,8 @@ def with_seeded_values(feed: Feed) -> Iterator[Variation]:
     random = np.random.default_rng(1)
     signed = {name: _seeded(value, random) for name, value in feed.items()}
     yield Variation("seeded values", signed)
-    if any(map(_is_float, feed.values())):
-        positive = {name: np.asarray(abs(value)) for name, value in signed.items() if _is_float(value)}
+    if any(map(is_float, feed.values())):
+        positive = {name: np.asarray(abs(value)) for name, value in signed.items() if is_float(value)}
         yield Variation("positive seeded values", signed | positive)
 
 
@@ -94,9 +94,9 @@ def _seeded(value: Any, random: np.random.Generator) -> Any:
     """Return other values of the same kind. Integers keep to their range, since they may be indices."""
     if not isinstance(value, np.ndarray) or not value.size:
         return value
-    if _is_float(value) and value.size <= _FEW:
+    if is_float(value) and value.size <= _FEW:
         drawn = random.uniform(0.5, 1.5, value.shape) * np.resize([-1, 1], value.shape)
-    elif _is_float(value):
+    elif is_float(value):
         sizes = np.abs(value[np.abs(value) < _MASK], dtype=np.float64)
         drawn = random.standard_normal(value.shape) * (sizes.mean() if sizes.any() else 1)
     elif value.dtype.kind in "iu" and value.size > _FEW:
@@ -105,7 +105,3 @@ def _seeded(value: Any, random: np.random.Generator) -> Any:
     else:
         return value
     return np.asarray(drawn, value.dtype)
-
-
-def _is_float(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind == "f"

@@ -110,6 +110,10 @@ def seed_feed(info: ModelInfo, shapes: Shapes) -> Feed:
     return feed
 
 
+def is_float(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f"
+
+
 def is_empty(feed: Mapping[str, Any]) -> bool:
     """Return whether any of its tensors has no element."""
     return any(getattr(value, "size", 1) == 0 for value in feed.values())

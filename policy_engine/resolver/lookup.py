@@ -9,7 +9,6 @@ from enum import Enum, auto
 from policy_engine.cache.digests import digest
 from policy_engine.cache.keys import WORKLOAD, Key, differences
 from policy_engine.cache.records import Rank, Record, wait_after
-from policy_engine.types.declarations import Settings
 from policy_engine.types.trial import INCONCLUSIVE, PASSING, Status
 
 _REJECTION_LASTS = 86400.0  # seconds, since a burst of load looks like a slow session
@@ -106,7 +105,7 @@ def may_replace(new: Record, held: Record | None) -> bool:
 def known_workaround(records: Iterable[Record], key: Key) -> Record | None:
     """Return the newest record that needed a workaround: other inputs may not show the fault."""
     fitting = (record for record in records if not differences(record.key, key, any_workload=True))
-    needing = (record for record in fitting if record.workaround != Settings())
+    needing = (record for record in fitting if record.has_workaround)
     return max(needing, key=lambda record: record.edition, default=None)
 
 

@@ -1,6 +1,5 @@
 """Opens the session of a selection, in the process that serves."""
 
-import os
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -12,7 +11,6 @@ from policy_engine.cache.crashes import CPU_ARTIFACTS, Crashes
 from policy_engine.cache.records import Record
 from policy_engine.errors import ModelError
 from policy_engine.model.identity import Model
-from policy_engine.model.onnx_files import MODEL_FILE
 from policy_engine.model.watched_files import ModelChanged, read_unchanged
 from policy_engine.resolver.select import Selection
 from policy_engine.runtime import compiled
@@ -106,8 +104,7 @@ def _model_of(selection: Selection) -> Model:
     """Return the model to open, with the files that must be as they were proven."""
     context = selection.context
     if selection.transformed:
-        path = os.path.join(_folder_of(selection.transformed, context), MODEL_FILE)
-        return context.model._replace(source=path, files=())
+        return context.model.stored_in(_folder_of(selection.transformed, context))
     sibling = context.siblings.get(selection.spec.candidate.name)
     if selection.winner and isinstance(sibling, Model):
         return sibling

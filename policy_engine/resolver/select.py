@@ -124,7 +124,7 @@ def select(
     own_warnings = (*record.workaround_reasons, *record.warnings)
     warnings = [f"{name}: {warning}" for warning in own_warnings]
     if not winner:
-        causes = "; ".join(filter(None, [_causes(trials), *(note.rstrip(".") for note in notes)]))
+        causes = "; ".join(filter(None, [causes_of(trials), *(note.rstrip(".") for note in notes)]))
         if refusal:
             what = (
                 "ORT_POLICY_FORCE cannot be obeyed"
@@ -134,7 +134,7 @@ def select(
             raise NoCandidateError(f"{what}: {causes or 'the rule leaves none'}", refusal)
         warnings.append(f"{name} falls back to the CPU: {causes or 'the rule leaves no candidate'}")
     elif barred:
-        causes = _causes([trial for trial in trials if trial.candidate in barred])
+        causes = causes_of([trial for trial in trials if trial.candidate in barred])
         warnings.append(f"{name} runs on {winner.candidate} instead: {causes}")
     left_out = {*barred, *(own.name for own in plan.candidates if own.is_lossy)}
     originals = [trial.without_rewrites() for trial in trials if trial.candidate not in left_out]
@@ -263,7 +263,7 @@ def _first_available(context: Context, record: Record, barred: Failures) -> tupl
     return tuple(trials)
 
 
-def _causes(trials: Sequence[Trial]) -> str:
+def causes_of(trials: Sequence[Trial]) -> str:
     return "; ".join(f"{trial.candidate} is {trial.status} ({trial.reason})" for trial in trials)
 
 

@@ -10,7 +10,6 @@ from policy_engine.cache.staging import NoRoom, Staging
 from policy_engine.facts.cgroups import available_memory
 from policy_engine.facts.hosts import LocalHost
 from policy_engine.model.identity import Model
-from policy_engine.model.onnx_files import MODEL_FILE
 from policy_engine.model.workload import Feed
 from policy_engine.registry.plugins import load_registry
 from policy_engine.runtime.context import STORE_BYTES, applies
@@ -166,7 +165,7 @@ class ModelBuilder:
     def _save(self, worker: Worker, base: Model) -> Model:
         folder = self._new_folder(base)
         worker.call(self._pool.trial_deadline(), builder_calls.save, folder)
-        return base._replace(source=os.path.join(folder, MODEL_FILE), files=())
+        return base.stored_in(folder)
 
     def _worker_with(self, base: Model) -> Worker:
         """Return a worker that has loaded the model."""

@@ -1,7 +1,6 @@
 """Runs a context's trials in workers, and writes down what they found as a record."""
 
 import contextlib
-import os
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -12,7 +11,6 @@ from policy_engine.cache.records import Rank, Record
 from policy_engine.cache.staging import Staging
 from policy_engine.errors import ModelError
 from policy_engine.model.identity import Model
-from policy_engine.model.onnx_files import MODEL_FILE
 from policy_engine.model.workload import ASK_FOR_INPUTS, UnusableInputs, show_shapes
 from policy_engine.runtime.context import STORE_BYTES, Context
 from policy_engine.tuning import worker_calls
@@ -106,10 +104,7 @@ class Tuner(NamedTuple):
         model = winner and _stored_model(context, held, winner)
         with contextlib.suppress(WorkerError, ModelError, NoModel), self._tools(context) as tools:
             if winner and not model:
-                proven = (
-                    held.transformed.files if held.transformed else (held.to_make or {}).get("transformed")
-                )
-                changes["transformed"] = _remade(tools, winner, proven)
+                changes["transformed"] = _remade(tools, winner, held.transformed_checksums)
                 model = _stored_model(context, held._replace(**changes), winner)
             if winner and model and winner.transforms:
                 changes["signature"] = tools.checker.reference.signature
@@ -197,7 +192,7 @@ def _stored_model(context: Context, record: Record, trial: Trial) -> Model | Non
     if not trial.transforms:
         return context.model
     folder = record.transformed and artifacts.locate(context.store, record.transformed)
-    return context.model._replace(source=os.path.join(folder, MODEL_FILE), files=()) if folder else None
+    return context.model.stored_in(folder) if folder else None
 
 
 def _verified(tools: _Tools, record: Record, trial: Trial) -> Trial:

@@ -9,17 +9,7 @@ from policy_engine.facts import gather
 from policy_engine.facts.gather import gather_facts
 from policy_engine.facts.hosts import LocalHost
 from policy_engine.registry.plugins import load_registry
-
-HEADER = "import sys, threading\nfrom policy_engine.plugin import *\n"
-HANG = "threading.Event().wait()"
-
-
-def hook(name, body, arguments=""):
-    return f"{HEADER}@hookimpl\ndef ort_policy_{name}({arguments}):\n    {body}\n"
-
-
-def probe(reading, fact="Fact('acme.size', 'int')"):
-    return hook("probes", f"return [Probe(name='acme', facts=[{fact}], read=lambda host: {reading})]")
+from tests.support.plugin_sources import HANG, probe
 
 
 def test_another_plugins_fact_comes_before_a_built_in_one(install_plugin):

@@ -3,18 +3,7 @@ import pytest
 from policy_engine.errors import PolicyEngineWarning
 from policy_engine.registry import plugins
 from policy_engine.registry.plugins import load_registry
-
-HEADER = "import sys, threading\nfrom policy_engine.plugin import *\n"
-HANG = "threading.Event().wait()"
-
-
-def hook(name, body, arguments=""):
-    return f"{HEADER}@hookimpl\ndef ort_policy_{name}({arguments}):\n    {body}\n"
-
-
-def probe(reading, fact="Fact('acme.size', 'int')"):
-    return hook("probes", f"return [Probe(name='acme', facts=[{fact}], read=lambda host: {reading})]")
-
+from tests.support.plugin_sources import HANG, HEADER, hook, probe
 
 BROKEN = {
     "import error": ("import acme_is_not_there", "ModuleNotFoundError"),
