@@ -23,19 +23,19 @@ _lock = threading.Lock()
 
 @hookimpl
 def ort_policy_on_decision(decision: "Decision") -> None:
-    if _is_wanted():
+    if is_listening():
         with _lock:
             _metrics().count_decision(decision)
 
 
 @hookimpl
 def ort_policy_on_traffic(traffic: Traffic) -> None:
-    if _is_wanted():
+    if is_listening():
         with _lock:
             _metrics().count_traffic(traffic)
 
 
-def _is_wanted() -> bool:
+def is_listening() -> bool:
     """Importing the client would slow the start of every program that merely has it installed."""
     return "prometheus_client" in sys.modules or "PROMETHEUS_MULTIPROC_DIR" in os.environ
 

@@ -8,13 +8,27 @@ import importlib.util
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextvars import ContextVar
 from importlib.machinery import ModuleSpec
 from typing import Any, cast
 
 from policy_engine.errors import PolicyEngineWarning
+from policy_engine.threads import stay_hidden
 
 PACKAGE = "policy_engine"
 LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR")
+_prefix: ContextVar[str] = ContextVar("prefix", default="")
+
+
+@contextlib.contextmanager
+def about(model: str) -> Iterator[None]:
+    """Begin each message meanwhile with this process and a model, since a service has several of both."""
+    token = _prefix.set(f"[pid {os.getpid()}, {model}] ")
+    try:
+        yield
+    finally:
+        _prefix.reset(token)
 
 
 def debug(message: str) -> None:
@@ -28,7 +42,8 @@ def info(message: str) -> None:
 def warn(message: str) -> None:
     """Raise a Python warning, which shows whether or not logging is on."""
     _log("WARNING", message)
-    warnings.warn(message, PolicyEngineWarning, stacklevel=2)
+    warnings.warn(_prefix.get() + message, PolicyEngineWarning, stacklevel=2)
+    stay_hidden()
 
 
 def caution(message: str) -> None:
@@ -45,7 +60,8 @@ def _log(level: str, message: str) -> None:
 
         if asked in LEVELS:
             logger.enable(PACKAGE)
-        logger.opt(depth=2).log(level, message)
+        logger.opt(depth=2).log(level, _prefix.get() + message)
+        stay_hidden()
 
 
 class _DisableOnImport:

@@ -13,12 +13,15 @@ from tests.support.skips import pytest_make_collect_report, pytest_runtest_maker
 
 
 @pytest.fixture(autouse=True)
-def cache_dir(tmp_path, monkeypatch):
+def cache_dir(tmp_path, tmp_path_factory, monkeypatch):
     """Every test starts with an empty cache and none of the user's settings."""
     for name in [name for name in os.environ if name.startswith("ORT_POLICY")]:
         monkeypatch.delenv(name)
     folder = tmp_path / "cache"
     monkeypatch.setenv("ORT_POLICY_CACHE_DIR", str(folder))
+    monkeypatch.setenv(
+        "_ORT_POLICY_SESSIONS", str(tmp_path_factory.mktemp("sessions"))
+    )  # no test is another's worker
     monkeypatch.setattr("policy_engine.registry.installed._cache", None)  # an earlier test's engine set it
     return folder
 

@@ -61,7 +61,8 @@ class Record(NamedTuple):
     # In a published record whose models this host has yet to make. Under `transformed`, that one's checksums.
     to_make: Mapping[str, Any] | None = None
     rejected: float | None = None  # when a live session found its winner slow or failing
-    stops_spinning: bool | None = None  # whether that is better beside the other models of a live process
+    stops_spinning: bool | None = None  # whether that is better for the rest of a live process
+    under_load: tuple[int, float] | None = None  # some busy workers, and their speedup over plain ORT's
     source: str = "cache"  # or measured, rules or forced; not stored
 
     @property
@@ -100,6 +101,7 @@ class Record(NamedTuple):
 _DECODERS: Mapping[str, Callable[[Any], Any]] = {
     "trials": lambda trials: tuple(map(Trial.from_dict, trials)),
     "rank": lambda name: Rank[name.upper()],
+    "under_load": lambda figures: figures and tuple(figures),
     "workaround": lambda sections: Settings(**sections),
     **dict.fromkeys(("notes", "warnings", "workaround_reasons", "fails_on_empty"), tuple),
     **dict.fromkeys(("compiled", "transformed"), lambda fields: fields and Artifact(**fields)),

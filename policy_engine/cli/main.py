@@ -18,6 +18,7 @@ from policy_engine.version import VERSION
 COMMANDS = (
     "run",
     "learn",
+    "status",
     "tune",
     "explain",
     "facts",

@@ -1,6 +1,7 @@
 """ort-policy tune"""
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +12,10 @@ from policy_engine.cli.main import PROBLEM_FOUND
 from policy_engine.cli.messages import print_json, write_text
 
 PAIRS: dict[str, Any] = {"multiple": True, "metavar": "KEY=VALUE", "callback": options.parse_pairs}
+
+if TYPE_CHECKING:
+    from policy_engine.resolver.request import Request
+    from policy_engine.resolver.resolver import Resolution
 
 
 @click.command()
@@ -109,7 +114,10 @@ def tune(
         from_command=True,
     )
     with progress_on_stderr() as progress:
-        decision = engine.resolver.resolve(request, progress).decision
+        resolution = engine.resolver.resolve(request, progress)
+        if engine.resolver.options.workers > 1 and resolution.decision.source == "measured":
+            resolution = _under_load(resolution, request, progress)
+    decision = resolution.decision
     if decision.source in ("forced", "rules"):  # no trial has shown that it opens
         decision = decision.create_session().decision
     try:
@@ -124,3 +132,14 @@ def tune(
             show_decision(decision)
     if decision.source == "fallback":
         context.exit(PROBLEM_FOUND)
+
+
+def _under_load(
+    resolution: "Resolution", request: "Request", progress: Callable[[str], None]
+) -> "Resolution":
+    from policy_engine.live.under_load import with_speedup_under_load
+    from policy_engine.model.workload import feeds_for_trials
+
+    context = resolution.resolver.context(request)
+    feed = feeds_for_trials(context.model.info, context.workload)[0]
+    return with_speedup_under_load(resolution, feed, resolution.resolver.options.workers, progress)

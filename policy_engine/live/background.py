@@ -35,7 +35,7 @@ class Tuned(NamedTuple):
 
 
 class Job:
-    """One call in another process, which dies with the thread that made it."""
+    """One call in another process, which the application does not see, and which dies with it."""
 
     def __init__(
         self, store: Store, seconds: float, background: bool, function: Callable[..., Any], *arguments: Any
@@ -44,7 +44,7 @@ class Job:
 
         self._deadline = Deadline(time.monotonic() + (2 * seconds + _SLACK if background else seconds))
         self._store = store
-        self._worker = Worker()
+        self._worker = Worker(detached=True)
         if background:
             _lower_priority(self._worker.pid)
         self._worker.send(function, *arguments)
@@ -59,6 +59,10 @@ class Job:
             return self._worker.receive(self._deadline, memory_poll=math.inf)  # it watches its own workers
         finally:
             self.cancel()
+
+    def disown(self) -> None:
+        """In a forked child: leave it to the parent."""
+        self._worker.disown()
 
     def cancel(self) -> None:
         """End the process, and remove the models that it had begun to write."""

@@ -19,7 +19,7 @@ from policy_engine import log
 from policy_engine.cache.digests import digest_bytes
 from policy_engine.cache.staging import spare_disk
 from policy_engine.live.controller import Controller
-from policy_engine.live.sampler import Samples, size_class
+from policy_engine.live.sampler import Samples, copy_feed, size_class
 from policy_engine.model.watched_files import WatchedFile
 from policy_engine.resolver.request import Request
 from policy_engine.runtime.ort import import_ort
@@ -55,24 +55,19 @@ class Capture:
         with open(self._folder / "runs", "ab") as runs:
             runs.write(bytes([size_class(size)]))
         if sample is not None:
-            feed = {
-                name: value.numpy() if hasattr(value, "is_tensor") else value
-                for name, value in sample.items()
-            }
-            self._write(f"{time.time_ns()}-{os.getpid()}.sample", (feed, size, seconds))
+            self._write(f"{time.time_ns()}-{os.getpid()}.sample", (copy_feed(sample), size, seconds))
 
-    def left_alone(self, reason: str) -> None:
+    def note(self, name: str, value: object) -> None:
         with contextlib.suppress(OSError):
-            self._write("left_alone", reason)
+            self._write(name, value)
+
+    def noted(self, name: str) -> Any:
+        return self._read(name) if (self._folder / name).exists() else None
 
     @property
     def opened(self) -> Opened:
         opened: Opened = self._read("opened")
         return opened
-
-    @property
-    def why_left_alone(self) -> str | None:
-        return self._read("left_alone") if (self._folder / "left_alone").exists() else None
 
     @property
     def traffic(self) -> Counter[int]:
@@ -94,22 +89,23 @@ class Capture:
 
 def start_capture(controller: Controller, root: str) -> None:
     """Have a session write what it does, in place of being tuned. A fault costs only the learning."""
-    dispatcher, model = controller.dispatcher, controller.dispatcher.asked.model
+    dispatcher, original = controller.dispatcher, controller.dispatcher.original
     try:
         capture = Capture(Path(tempfile.mkdtemp(prefix=f"{time.time_ns()}-", dir=root)))
-        path = None if isinstance(model, bytes) else os.path.abspath(model)
-        opened = Opened(dispatcher.name, controller.model_id, path, software(), os.getpid())
-        if dispatcher.is_left_alone:
-            capture.left_alone(dispatcher.why_left_alone)
+        opened = Opened(original.name, original.model_id, original.path, software(), os.getpid())
+        if dispatcher.why_left_alone:
+            capture.note("left_alone", dispatcher.why_left_alone)
         else:
-            request = controller.request()._replace(model=_copy(model, dispatcher.files, Path(root)))
+            request = controller.request()._replace(
+                model=_copy(original.asked.model, original.files, Path(root))
+            )
             opened = opened._replace(
-                resolver=pickle.dumps(controller.resolver), request=request, files=dispatcher.files
+                resolver=pickle.dumps(controller.resolver), request=request, files=original.files
             )
         capture.begin(opened)
         dispatcher.observer = capture
     except Exception as error:
-        log.caution(f"{dispatcher.name} cannot be learned: {error}")
+        log.caution(f"{original.label} cannot be learned: {error}")
 
 
 def captures(root: str) -> list[Capture]:

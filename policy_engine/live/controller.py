@@ -1,39 +1,38 @@
-"""Decides for one live session: what it opens with, when it is tuned, and when it switches."""
+"""The state machine of one live session: when it samples, is tuned and switches, and when it looks next."""
 
 import threading
 import time
-from collections import deque
+import weakref
 from enum import StrEnum, auto
-from typing import Any, NamedTuple
+from time import perf_counter
+from typing import Any
 
 from policy_engine import log
-from policy_engine.cache.digests import digest, short_id
-from policy_engine.cache.records import Record, Records, wait_after
-from policy_engine.errors import NoCandidateError, PolicyError
-from policy_engine.live import checks, policies, traffic
+from policy_engine.cache.records import Record, wait_after
+from policy_engine.live import checks, forks, policies, traffic
 from policy_engine.live.background import Job, Tuned, tune_here
-from policy_engine.live.counting import TrafficCounter
-from policy_engine.live.dispatcher import Backend, Dispatcher
-from policy_engine.live.sampler import Samples, size_class
-from policy_engine.live.session_args import NotReproducible, SessionArgs
-from policy_engine.live.traffic import Run
-from policy_engine.model.identity import NotInspected, absolute, stem_of
-from policy_engine.model.watched_files import has_changed
-from policy_engine.model.workload import Feed
-from policy_engine.resolver.cached import is_due
+from policy_engine.live.decider import Decider
+from policy_engine.live.opening import open_live_session
+from policy_engine.live.original import Original
+from policy_engine.live.reporting import TrafficReporter
+from policy_engine.live.sampler import Samples
+from policy_engine.live.session_args import SessionArgs
+from policy_engine.live.session_list import Entry
+from policy_engine.live.switcher import Switcher
 from policy_engine.resolver.lookup import is_evidence
 from policy_engine.resolver.request import Request
 from policy_engine.resolver.resolver import Resolution, Resolver
 from policy_engine.resolver.select import causes_of
-from policy_engine.runtime.context import Context
-from policy_engine.runtime.fork import allow_after_fork
-from policy_engine.types.plan import Plan
+from policy_engine.runtime.interruption import Interrupted
+from policy_engine.types.declarations import Settings
 from policy_engine.types.trial import is_rewritten
 from policy_engine.wording import name_choice
 
-_WINDOW = 256  # runs that are remembered, to compare with those after a switch
-_VALIDATION = 600.0  # seconds after a switch for which it may be undone for being slow
-_CHANGED = "its file has changed, or is gone"
+TICK = 0.5  # seconds between two looks, while there is work
+# Without work, only a run brings a look about. The wait grows from the first to the longest.
+FIRST_WAIT, LONGEST_WAIT = 0.15, 5.0
+_WAIT_AMONG_WORKERS = 1.0
+_MOST_INTERRUPTIONS = 3
 
 
 class State(StrEnum):
@@ -43,368 +42,285 @@ class State(StrEnum):
     TUNING = auto()
     VALIDATING = auto()  # it has switched, and its traffic has yet to bear that out
     STABLE = auto()
-    LEFT_ALONE = auto()  # it never switches again
-
-
-class _Validation(NamedTuple):
-    backend: Backend  # the one before the switch
-    runs: list[Run]  # its last
-    ends: float
+    LEFT_ALONE = auto()  # the engine chooses nothing more for it
 
 
 class Controller:
     """The slow side of a live session. One thread at a time is in it, and never a request's."""
 
     def __init__(self, asked: SessionArgs, resolver: Resolver | None) -> None:
-        self.resolver = resolver
-        self.model_id = ""
-        self.tuning: Job | None = None
-        self.has_forked = False
-        self.lock = threading.RLock()
-        self.counter = TrafficCounter()
-        self._original = asked
-        self._request = Request(asked.model)
-        self._context: Context | None = None  # None until some process has inspected the model
-        self._plan = Plan(None, ())
-        self._uninspected: NotInspected | None = None
-        self._record: Record | None = None  # the last one that was put in force, or turned down
-        self._stale: Record | None = None  # one whose winner does not open
-        self._recent: deque[Run] = deque(maxlen=_WINDOW)
-        self._validation: _Validation | None = None
-        self._resampled_for: Record | None = None
-        self._attempts, self._next_attempt = 0, 0.0
-        self.dispatcher = self._open(asked)
+        original = Original(asked)
+        entry = Entry(original.label, original.path)
+        leave = weakref.finalize(self, entry.leave)
+        self.resolver = resolver and policies.newest_resolver(resolver)
+        try:
+            self.dispatcher, self.decider, self.neighbours = open_live_session(original, self.resolver, entry)
+        except BaseException:
+            leave()
+            raise
+        self._begin(is_inherited=False)
 
     @property
     def state(self) -> State:
-        if self.dispatcher.is_left_alone:
+        if self.dispatcher.why_left_alone:
             return State.LEFT_ALONE
         if self.tuning:
             return State.TUNING
-        if not self._is_content():
+        if self.dispatcher.observer or not self.is_settled:
             return State.SAMPLING
-        return State.VALIDATING if self._validation else State.STABLE
+        return State.VALIDATING if self._pending or self.switcher.is_validating else State.STABLE
 
     @property
     def may_tune(self) -> bool:
         dispatcher = self.dispatcher
-        return bool(self.resolver and self.resolver.may_measure) and not (
-            dispatcher.is_left_alone or dispatcher.observer
-        )
-
-    @property
-    def wants_tuning(self) -> bool:
-        is_ready = (
-            self.may_tune and self.dispatcher.samples.are_enough and time.monotonic() >= self._next_attempt
-        )
-        return is_ready and self.state is State.SAMPLING
+        is_free = not (dispatcher.why_left_alone or dispatcher.observer)
+        return is_free and self.decider is not None and self.decider.resolver.may_measure
 
     @property
     def is_settled(self) -> bool:
         """Whether the way that it runs now is what its policy comes to."""
-        return not self.may_tune or self._is_content()
+        return not (self.may_tune and self.decider) or self.decider.is_content(self._sizes())
+
+    @property
+    def wants_tuning(self) -> bool:
+        samples = self.dispatcher.samples
+        return bool(samples and samples.are_enough) and self._is_due and self.neighbours.leave_time_to_tune
 
     def tick(self) -> None:
-        """Look at the traffic, the policy and the cache."""
+        """Look at the traffic, the other workers, the policy and the cache, and act on them."""
         dispatcher = self.dispatcher
-        dispatcher.drop_spares(keeping=self._validation.backend if self._validation else None)
-        self._validate()
-        if dispatcher.is_left_alone:
+        self.switcher.validate()
+        while dispatcher.failed and self.decider:
+            self.decider.reject(*dispatcher.failed.pop())
+        if dispatcher.why_left_alone or not self.decider:
+            self._pending = None
             self.cancel_tuning()
-        is_template = self.has_forked and not dispatcher.samples  # as in a server's master process
-        if dispatcher.is_left_alone or self.resolver is None or is_template or dispatcher.observer:
             return
+        self._look_at_neighbours()
         if self.tuning and self.tuning.is_over:
             self._finish_tuning()
-        if (newest := policies.newest_resolver(self.resolver)) is not self.resolver:
-            self._follow(newest)
-        if not self._is_content():
-            self.look()
+        if not dispatcher.observer:
+            if (newest := policies.newest_resolver(self.decider.resolver)) is not self.decider.resolver:
+                self._follow(newest)
+            if not self.decider.is_content(self._sizes()):
+                self.consider(self.decider.cached(self._sizes()))
+        self.switch()
+        self._obey(self.decider)
+        if not dispatcher.why_left_alone:
+            self.switcher.adjust_threads(self.decider)
+            self._judge_spinning(self.decider)
 
-    def note_runs(self, backend: Backend, runs: list[Run]) -> None:
-        self.dispatcher.samples.traffic.update(size_class(run.size) for run in runs)
-        if backend is self.dispatcher.backend:
-            self._recent.extend(runs)
+    def report(self, now: bool = False) -> None:
+        """Count the runs since the last look, and tell the plugins and the fleet."""
+        if self.resolver:
+            self.switcher.recent.extend(self._reporter.report(self.resolver, self.is_settled, now))
+
+    def plan_ahead(self) -> float | None:
+        """Keep only what it still needs. Return the seconds until a look that no run has to ask for."""
+        dispatcher = self.dispatcher
+        if dispatcher.drop_spares():
+            checks.return_freed_memory()
+        is_due = self._is_due and not self.neighbours.are_busy
+        if dispatcher.why_left_alone or not (
+            is_due or self.tuning or self.lends_feeds or dispatcher.observer
+        ):
+            dispatcher.samples = None
+        elif dispatcher.samples is None:
+            dispatcher.samples = Samples(dispatcher.original.label)
+        is_sampling = dispatcher.samples is not None and self.may_tune
+        is_in_fleet = bool(self.resolver and self.resolver.release)
+        is_heard = bool(self.resolver and self.resolver.registry.is_heard("ort_policy_on_traffic"))
+        self._is_eager = is_sampling or is_in_fleet or is_heard
+        dispatcher.next_look = perf_counter() + self._wait() if self._first_run and not self._is_eager else 0
+        self._show()
+        is_changing = self.tuning or self._pending or self.switcher.is_validating or dispatcher.failed
+        has_leftovers = any(spare.is_in_use for spare in dispatcher.retired)
+        if is_changing or has_leftovers or (is_sampling and dispatcher.samples):
+            return min(TICK, self._wait())
+        return LONGEST_WAIT if is_in_fleet else None  # a rollout waits for idle hosts too
+
+    def when_to_look(self) -> float | None:
+        """On a request's thread: return the seconds until the look that a run asks for, or None for none."""
+        is_first, self._first_run = not self._first_run, self._first_run or perf_counter()
+        if self._is_eager:
+            return min(TICK, self._wait())
+        if is_first and not self.dispatcher.failed:  # a brief program needs no thread
+            self.dispatcher.next_look = self._first_run + FIRST_WAIT
+            return None
+        return 0
 
     def request(self) -> Request:
         """Return the request to measure the traffic so far."""
-        has_lossy = any(candidate.is_lossy for candidate in self._plan.candidates)
-        feeds, weights = self.dispatcher.samples.pick(everything=has_lossy)
-        return self._request._replace(inputs=feeds or None, weights=weights or None)
+        assert self.decider
+        has_lossy = any(candidate.is_lossy for candidate in self.decider.plan.candidates)
+        samples = self.dispatcher.samples
+        feeds, weights = samples.pick(everything=has_lossy) if samples else (None, None)
+        return self.decider.request._replace(inputs=feeds, weights=weights)
 
     def start_tuning(self, timeout: float | None = None, background: bool = True) -> None:
-        assert self.resolver is not None
-        dispatcher = self.dispatcher
+        decider, original = self.decider, self.dispatcher.original
+        assert decider
         self.cancel_tuning()
-        self._attempts += 1
-        self._next_attempt = time.monotonic() + wait_after(self._attempts)
-        if has_changed(dispatcher.files):
-            dispatcher.leave_alone(_CHANGED)
-        elif checks.has_memory_to_tune(dispatcher.name, dispatcher.asked.model, self._context):
-            log.info(f"tuning {dispatcher.name} on its traffic")
-            seconds = self._plan.measure.budget if timeout is None else timeout
-            arguments = (
-                self.resolver,
-                self.request()._replace(background=background),
-                self._sizes(),
-                seconds,
-                self._stale,
-            )
-            self.tuning = Job(self.resolver.store, seconds, background, tune_here, *arguments)
+        if background:
+            self._attempts += 1
+            self._next_attempt = time.monotonic() + wait_after(self._attempts)
+        if not original.is_as_identified():
+            self.dispatcher.leave_alone(checks.CHANGED)
+        elif checks.has_memory_to_tune(original):
+            log.info("tuning it on its traffic")
+            seconds = decider.plan.measure.budget if timeout is None else timeout
+            request = self.request()._replace(background=background)
+            arguments = decider.resolver, request, self._sizes(), seconds, decider.stale
+            self.tuning = Job(decider.resolver.store, seconds, background, tune_here, *arguments)
 
     def tune_now(self, timeout: float | None) -> None:
-        if self.resolver and self.resolver.may_measure and not self.dispatcher.is_left_alone:
+        if self.decider and self.decider.resolver.may_measure and not self.dispatcher.why_left_alone:
             self.start_tuning(timeout, background=False)
             if self.tuning:
                 self._finish_tuning()
+            self.switch(is_awaited=True)
 
     def cancel_tuning(self) -> None:
         tuning, self.tuning = self.tuning, None
         if tuning:
             tuning.cancel()
 
-    def look(self, record: Record | None = None) -> None:
-        """Switch to a record that was just measured, here or by another worker."""
-        dispatcher, context = self.dispatcher, self._build_context()
-        if context is None or self.resolver is None:
-            return
-        if record is None:
-            record = self.resolver.known(context)
-            if record is None or (
-                record.trials and self._record and not traffic.covers(record, self._sizes())
-            ):
-                return
-        is_known = self._record and (record.edition == self._record.edition or not record.trials)
-        if is_known or traffic.is_unfinished(record):  # a fallback would count against the release
-            return
-        if has_changed(dispatcher.files) or context.model.is_outdated():
-            dispatcher.leave_alone(_CHANGED)
-            return
-        feeds = dispatcher.samples.pick()[0]
-        needs_proof = not dispatcher.asked.is_fully_known or bool(
-            self._uninspected and context.model.info.external_files
-        )
-        if (feeds or not needs_proof) and (resolution := self._select(record, dispatcher.asked)):
-            self._switch(resolution, feeds, needs_proof)
+    def consider(self, record: Record | None) -> None:
+        """Take up a record that was just measured, here or by another worker."""
+        decider, original = self.decider, self.dispatcher.original
+        if record and decider and decider.is_news(record) and (context := decider.build_context()):
+            if original.is_intact(context.model):
+                original.learn_from(context.model)
+                self._pending = decider.select(record)
+            else:
+                self.dispatcher.leave_alone(checks.CHANGED)
+
+    def switch(self, is_awaited: bool = False) -> None:
+        """Put the decision that it has taken up in force. After an interruption, that is still to do."""
+        pending, self._pending = self._pending, None
+        if pending and self.decider and not self.dispatcher.why_left_alone:
+            try:
+                self.switcher.take_up(self.decider, pending, is_awaited)
+            except Interrupted:
+                self._pending = pending
+                raise
 
     def set_providers(self, providers: Any, provider_options: Any) -> None:
-        """Open the model again on these providers, as far as the policy and the operator allow."""
-        dispatcher = self.dispatcher
+        """Open the model again as ORT does, on these providers as far as the policy and the operator allow."""
+        dispatcher, original = self.dispatcher, self.dispatcher.original
         if dispatcher.backend.is_binding:
-            log.info(f"{dispatcher.name} ignores set_providers, since it may not run on plain ORT")
+            log.info("it ignores set_providers, since it may not run on plain ORT")
             return
-        asked = dispatcher.asked._replace(providers=providers, provider_options=provider_options)
-        dispatcher.reopen_with(
-            asked.without(policies.denied_providers(self.resolver, asked) if self.resolver else ())
-        )
+        asked = original.given._replace(providers=providers, provider_options=provider_options)
+        asked = asked.without(policies.denied_providers(self.resolver, asked) if self.resolver else ())
+        dispatcher.replace(asked.open(), "its caller set its providers")
+
+    def interrupted(self) -> None:
+        """Note that a fork called off a switch. Each such fork has to wait a little."""
+        self._interruptions += 1
+        if self._interruptions >= _MOST_INTERRUPTIONS:
+            self.dispatcher.leave_alone("its program keeps forking while it switches")
 
     def forked(self) -> None:
-        """Forget the parent's threads and its tuning process."""
-        self.lock, self.tuning, self._validation = threading.RLock(), None, None
-        self._attempts, self._next_attempt, self.has_forked = 0, 0.0, False
-        self.counter = TrafficCounter()
-        self._recent.clear()
+        """Start afresh in a forked child, which has none of its parent's threads, and no tuning process."""
+        if self.tuning:
+            self.tuning.disown()
+        forks.carry_on(self.dispatcher, self.decider)
+        self.neighbours.forked()
+        self._begin(is_inherited=True)
+        if self.dispatcher.samples is not None:
+            self.dispatcher.samples = Samples(self.dispatcher.original.label)
 
-    def reopen(self) -> None:
-        """Give a forked child a session with threads of its own."""
-        dispatcher, resolution = self.dispatcher, self.dispatcher.backend.resolution
-        if not dispatcher.is_left_alone and not has_changed(dispatcher.files):
-            backend = resolution and self._backend_of(resolution, dispatcher.asked)
-            dispatcher.backend = backend or Backend(dispatcher.asked.open())
+    def _begin(self, is_inherited: bool) -> None:
+        self.lock = threading.RLock()
+        self.switcher = Switcher(self.dispatcher, is_inherited)
+        self.tuning: Job | None = None
+        self.lends_feeds = False  # to measure the models of the process together
+        self._reporter = TrafficReporter(self.dispatcher)
+        self._pending: Resolution | None = None
+        self._attempts, self._next_attempt = 0, 0.0
+        self._first_run, self._interruptions = 0.0, 0
+        self._is_eager = False  # every run is followed by a look
+        self.dispatcher.next_look = 0
 
-    def _open(self, asked: SessionArgs) -> Dispatcher:
-        backend, obstacle = None, "there is no policy to follow"
-        try:
-            if self.resolver:
-                self.resolver = policies.newest_resolver(self.resolver)
-                asked = asked.without(policies.denied_providers(self.resolver, asked))
-                self._request = asked.request()._replace(model=absolute(asked.model))
-                backend, obstacle = self._open_resolved(self.resolver, asked), ""
-        except (
-            NoCandidateError,
-            PolicyError,
-        ):  # the policy or the operator forbids what the caller asked for
-            raise
-        except NotReproducible as error:
-            obstacle = f"a trial cannot be given {error}"
-        except Exception as error:
-            obstacle = str(error) or repr(error)
-        dispatcher = Dispatcher(asked, backend or Backend(asked.open()), stem_of(asked.model))
-        if obstacle:
-            if self.resolver:
-                policies.refuse_forbidden(self.resolver, asked, dispatcher.backend.session, obstacle)
-            dispatcher.leave_alone(obstacle)
-        elif model := self._context.model if self._context else self._uninspected:
-            dispatcher.asked, dispatcher.files = asked.for_later(self._request), model.files
-        return dispatcher
+    @property
+    def _is_due(self) -> bool:
+        return time.monotonic() >= self._next_attempt and not self.tuning and not self.is_settled
 
-    def _open_resolved(self, resolver: Resolver, asked: SessionArgs) -> Backend | None:
-        """Return the session of a decision that needs no trial, or that the policy insists on."""
-        self._plan = policies.plan_before_inspection(resolver, stem_of(asked.model))
-        will_tune = resolver.may_measure and self._plan.measure.enabled
-        is_urgent = not will_tune or policies.may_forbid_the_cpu(resolver, stem_of(asked.model))
-        if not (context := self._build_context(may_inspect=is_urgent)):
-            return None
-        must_be_proven = resolver.options.cached_only and context.plan.on_failure == "error"
-        if context.plan.cpu_denied is not None or must_be_proven or resolver.options.force:
-            session, resolution = resolver.open(resolver.resolve(self._request))
-            allow_after_fork(session)
-            self._record = resolution.selection.record
-            return Backend(session, resolution)
-        if not asked.is_fully_known or not (record := resolver.known(context)):
-            return None
-        try:
-            selected = self._select(record, asked)
-            backend = selected and self._backend_of(selected, asked)
-        except Exception as error:
-            log.caution(
-                f"{context.model.name} opens as its caller asked, since its cached choice does not: {error}"
-            )
-            self._stale = record
-            self._report_fallback(record, "the cached choice does not open")
-            return None
-        if backend and backend.resolution:
-            resolver.report_start(backend.resolution.selection)
-        return backend
+    def _wait(self) -> float:
+        longest = _WAIT_AMONG_WORKERS if self.dispatcher.pool.workers > 1 else LONGEST_WAIT
+        return min(longest, max(FIRST_WAIT, (perf_counter() - self._first_run) / 2))
 
-    def _build_context(self, may_inspect: bool = False) -> Context | None:
-        """Return the context, unless the model has to be parsed first: that would hold up the application."""
-        assert self.resolver is not None
-        is_known = self._uninspected is None or self.resolver.store.get(self._uninspected.cache_key)
-        if self._context is None and (is_known or may_inspect):
-            try:
-                self._context = self.resolver.context(self._request, may_inspect)
-                self._plan, self.model_id = self._context.plan, short_id(self._context.model.digest)
-                self.resolver.store.flush()
-            except NotInspected as error:
-                self._uninspected = error.with_traceback(None)
-                self.model_id = short_id(digest(error.graph, []))
-        return self._context
+    def _look_at_neighbours(self) -> None:
+        dispatcher, neighbours = self.dispatcher, self.neighbours
+        running = neighbours.most_running
+        neighbours.look(dispatcher.entry.listed)
+        dispatcher.pool = neighbours.pool._replace(stops_spinning=bool(self.switcher.stops_spinning))
+        if dispatcher.observer and neighbours.most_running > running:
+            dispatcher.observer.note("workers", neighbours.most_running)
 
-    def _select(self, record: Record, asked: SessionArgs) -> Resolution | None:
-        """Take up a record. Return None where the caller's own way should serve."""
-        assert self.resolver and self._context
-        self._record = record
-        if record.rejected is not None or self._context.plan.rule is None:
-            return None
-        resolution = self.resolver.select(self._request, self._context, record)
-        return resolution if self._is_wanted(resolution, asked) else None
-
-    def _backend_of(self, selected: Resolution, asked: SessionArgs) -> Backend | None:
-        """Open the best choice that opens. If that is not the first, the record is measured again."""
-        session, opened = selected.resolver.open_with_fallback(selected)
-        if opened is not selected:
-            self._stale = self._record
-        return Backend(session, opened) if self._is_wanted(opened, asked) else None
-
-    def _is_wanted(self, resolution: Resolution, asked: SessionArgs) -> bool:
-        """The fallback to the CPU is no reason to leave the accelerator that the caller asked for."""
-        if resolution.decision.source == "fallback" and asked.accelerators:
-            self._report_fallback(resolution.selection.record, "no candidate passed")
-            return False
-        return True
-
-    def _switch(self, resolution: Resolution, feeds: list[Feed], needs_proof: bool) -> None:
-        dispatcher, old, selection = self.dispatcher, self.dispatcher.backend, resolution.selection
-        if old.resolution and checks.opens_the_same(old.resolution.selection, selection):
-            if dispatcher.switch(Backend(old.session, resolution)):
-                resolution.resolver.report_start(selection)
-            return
-        if selection.context.model.info.is_random:  # a new session would draw the same numbers again
-            log.info(f"{dispatcher.name} is random, so it takes up its decision at its next start")
-            return
-        if not checks.has_memory_to_open(selection) or not (
-            new := self._backend_of(resolution, dispatcher.asked)
-        ):
-            return
-        decision, selection, resolver = new.resolution or resolution
-        if needs_proof and (fault := checks.difference(old.session, new.session, selection, feeds)):
-            dispatcher.leave_alone(f"with its options as far as they can be read, {fault}")
-            return
-        for feed in feeds[:1]:  # the first run is slow, and should not be a request's
-            new.session.run(None, feed)
-        if dispatcher.switch(new):
-            choice = name_choice(decision.candidate, is_rewritten(selection.winner))
-            log.info(f"{dispatcher.name} switched to {choice}")
-            resolver.report_start(selection)
-            is_comparable = self._recent and (old.resolution is None or old.resolution.resolver is resolver)
-            ends = time.monotonic() + _VALIDATION
-            self._validation = _Validation(old, list(self._recent), ends) if is_comparable else None
-            self._recent.clear()
+    def _judge_spinning(self, decider: Decider) -> None:
+        if self.switcher.stops_spinning and decider.record and not decider.record.stops_spinning:
+            decider.amend(stops_spinning=True)
+        may_measure = decider.resolver.may_measure and decider.plan.measure.enabled and not self.tuning
+        is_open = may_measure and self._first_run and self.switcher.may_try_spinning
+        if is_open and (self.dispatcher.observer or self.neighbours.is_crowded()):
+            self.switcher.try_spinning(decider)
 
     def _finish_tuning(self) -> None:
-        tuning, self.tuning = self.tuning, None
-        assert tuning and self.resolver
+        tuning, self.tuning, decider = self.tuning, None, self.decider
+        assert tuning and decider
         tuned: Tuned = tuning.result()
-        tuned.deliver(self.resolver)
+        tuned.deliver(decider.resolver)
         record = tuned.record
         if record.trials and not record.winner and not record.has_workaround:
-            causes = causes_of(record.trials)
-            log.caution(f"{self.dispatcher.name} keeps its session, since no candidate passed: {causes}")
+            log.caution(f"it keeps its session, since no candidate passed: {causes_of(record.trials)}")
             if not traffic.is_unfinished(record):
-                self._report_fallback(record, "no candidate passed")
+                decider.report_fallback(record, "no candidate passed")
             if not (self.dispatcher.backend.decision and is_evidence(record)):
                 return
-        self.look(record)
+        self.consider(record)
         if not record.setbacks and self._attempts == 1:
             self._next_attempt = 0.0
 
     def _follow(self, resolver: Resolver) -> None:
         """Take up a new release of the policy."""
+        assert self.decider
+        dispatcher, original = self.dispatcher, self.dispatcher.original
         self.cancel_tuning()
-        self.resolver, self._context, self._record, self._validation = resolver, None, None, None
-        self._attempts, self._next_attempt = 0, 0.0
-        dispatcher = self.dispatcher
-        original = self._original._replace(model=dispatcher.asked.model, options=dispatcher.asked.options)
-        denied = policies.denied_providers(resolver, original, dispatcher.backend.session)
-        dispatcher.asked = original.without(denied)
+        self.switcher.end_validation()
+        self.resolver, self.decider = resolver, Decider(resolver, self.decider.request, original)
+        self._pending, self._attempts, self._next_attempt = None, 0, 0.0
+        given = original.given._replace(model=original.asked.model, options=original.asked.options)
+        denied = policies.denied_providers(resolver, given, dispatcher.backend.session)
+        original.asked = given.without(denied)
         for backend in (*dispatcher.retired, dispatcher.backend):
             backend.is_denied = bool(denied & {*backend.session.get_providers()})
-        self.look()
-        has_no_rule = self._context and self._context.plan.rule is None and not resolver.options.force
-        if dispatcher.backend.is_denied or (has_no_rule and dispatcher.backend.decision):
-            dispatcher.switch(dispatcher.as_asked())
 
-    def _validate(self) -> None:
-        """Go back on a switch that traffic shows to be worse, and remember that."""
-        dispatcher, resolution = self.dispatcher, self.dispatcher.backend.resolution
-        if self._validation and resolution:
-            old, before, ends = self._validation
-            ratio = traffic.slowdown(before, list(self._recent))
-            if ratio and ratio > checks.tolerated_slowdown(resolution.selection) and dispatcher.switch(old):
-                dispatcher.failed.append((resolution, f"its runs took {ratio:.1f} times as long"))
-                self._recent.clear()
-            if ratio or time.monotonic() > ends:
-                self._validation = None
-        while dispatcher.failed:
-            self._reject(*dispatcher.failed.pop())
-        record = self._record
-        is_astray = record and record.trials and not traffic.covers(record, self._sizes())
-        if is_astray and len(self._recent) >= traffic.LEAST_RUNS and self._resampled_for is not record:
-            self._resampled_for, dispatcher.samples = record, Samples(dispatcher.name)
-
-    def _reject(self, resolution: Resolution, reason: str) -> None:
-        decision, (request, context, record, *_), resolver = resolution
-        self._record, self._validation = record._replace(rejected=time.time()), None
-        if record.trials:
-            self._record = Records(context.store).amend(record, rejected=time.time())
-        log.caution(f"{self.dispatcher.name} switched back from {decision.candidate}: {reason}")
-        cause = f"its traffic was slower or failed on {decision.candidate}"
-        resolver.report_failure(request, context, record, cause, status="fallback")
-
-    def _report_fallback(self, record: Record, cause: str) -> None:
-        if self.resolver and self._context:
-            self.resolver.report_failure(self._request, self._context, record, cause, status="fallback")
-
-    def _is_content(self) -> bool:
-        """Return whether measuring on its traffic would add nothing."""
-        record, context = self._record, self._context
-        if not (record and context) or record is self._stale:
-            return False
-        if record.to_make and not record.rejected and context.can_store_models:
-            return False
-        sizes = self._sizes() if len(self._recent) >= traffic.LEAST_RUNS else []
-        return traffic.is_enough(record, is_due(context, record), sizes)
+    def _obey(self, decider: Decider) -> None:
+        """Leave a provider that a new release denies, and a choice for which it has no rule."""
+        backend, context = self.dispatcher.backend, decider.context
+        has_no_rule = context and context.plan.rule is None and not decider.resolver.options.force
+        if backend.is_denied or (has_no_rule and backend.decision):
+            self.dispatcher.switch(self.dispatcher.as_asked())
 
     def _sizes(self) -> list[int]:
-        return [run.size for run in self._recent][-2 * traffic.LEAST_RUNS :]
+        """Return those of the last feeds, once there are enough to tell anything."""
+        sizes = [run.size for run in list(self.switcher.recent)[-2 * traffic.LEAST_RUNS :]]
+        return sizes if len(sizes) >= traffic.LEAST_RUNS else []
+
+    def _show(self) -> None:
+        dispatcher, resolution = self.dispatcher, self.dispatcher.backend.resolution
+        selection, has_room = resolution and resolution.selection, dispatcher.backend.threads != Settings()
+        reasons = [
+            self.switcher.why_not,
+            self.decider and self.decider.miss,
+            dispatcher.pool.reason if has_room else None,
+        ]
+        dispatcher.entry.show(
+            model_id=dispatcher.original.model_id,
+            state=self.state,
+            reason=dispatcher.why_left_alone or "; ".join(filter(None, reasons)) or None,
+            choice=selection and name_choice(selection.spec.candidate.name, is_rewritten(selection.winner)),
+            speedup=selection and traffic.speedup(selection, has_share=dispatcher.pool.share is not None),
+        )

@@ -1,104 +1,94 @@
 """The path of a request through a live session, and the switch between two requests."""
 
 import contextlib
-import os
-import re
+import math
 import threading
-import time
-from collections import deque
 from collections.abc import Callable, Mapping
-from time import perf_counter
+from time import monotonic, perf_counter
 from typing import Any, Protocol
 
 from policy_engine import log
+from policy_engine.live import blame, checks
+from policy_engine.live.backend import Backend
+from policy_engine.live.original import Original
 from policy_engine.live.sampler import Samples, feed_size
-from policy_engine.live.session_args import SessionArgs
-from policy_engine.model.watched_files import WatchedFile, has_changed
+from policy_engine.live.session_list import RUNS, SECONDS, Entry
+from policy_engine.live.sharing import Pool, changes_as_asked
 from policy_engine.resolver.resolver import Resolution
-from policy_engine.runtime.fork import never_free
-from policy_engine.types.decision import Decision
+from policy_engine.runtime.async_runs import snapshot
+from policy_engine.types.declarations import Settings
 
-_MOST_UNREPORTED = 2**16
-# Raised before any node runs, or on request, so that every session would raise it.
-_CALLERS_MISTAKE = r"^(Value|Type)Error|INVALID_ARGUMENT : (?!Non-zero status)|terminate flag"
-# Reading a feed's size would add a few percent to a brief run, so only some are read between two reports.
+# Reading a feed's size would add a few percent to a brief run, so only some are read between two looks.
 _BRIEF, _BRIEF_RUNS_READ = 0.002, 64
-_SPARE_LIFE = 60.0  # seconds for which the session before a switch stays open
-
-
-class Backend:
-    """One ORT session behind a live session, and what it did since the last report."""
-
-    def __init__(self, session: Any, resolution: Resolution | None = None) -> None:
-        self.session = session
-        self.resolution = resolution  # None where it runs as the caller asked
-        self.decision: Decision | None = resolution.decision if resolution else None
-        self.seconds: deque[float] = deque(maxlen=_MOST_UNREPORTED)  # of every run
-        self.runs: deque[tuple[int, float]] = deque(maxlen=_MOST_UNREPORTED)  # those whose size was read
-        self.errors: deque[str] = deque(maxlen=_MOST_UNREPORTED)
-        self.callbacks: set[object] = set()  # of run_async, not yet called
-        self.is_denied = False  # by a release that came after it was opened
-        self.used = time.monotonic()  # when it was last wanted as a spare
-
-    @property
-    def is_binding(self) -> bool:
-        return self.resolution is not None and self.resolution.selection.is_binding
+_MOST_MISTAKES = 1000
+Call = Callable[[Backend], Any]  # a request, which any backend can answer
 
 
 class Observer(Protocol):
     """Takes a session's traffic, to tune on it later."""
 
     def ran(self, size: int, seconds: float, sample: Mapping[str, Any] | None) -> None: ...
-    def left_alone(self, reason: str) -> None: ...
+    def note(self, name: str, value: object) -> None: ...
 
 
 class Dispatcher:
     """Runs requests on the backend in force. Nothing here waits for tuning, or fails because of it."""
 
-    def __init__(self, asked: SessionArgs, backend: Backend, name: str) -> None:
-        self.asked = asked
+    def __init__(self, original: Original, backend: Backend, entry: Entry) -> None:
+        self.original = original
         self.backend = backend
-        self.name = name
-        self.samples = Samples(name)
-        self.files: tuple[WatchedFile, ...] = ()  # the model's, when the session was made
+        self.entry = entry
+        self.pool = Pool()  # the one that a backend gets if it opens now
+        self.samples: Samples | None = None  # only while there is a use for them
         self.retired: list[Backend] = []  # kept for their callbacks, their figures and a way back
         self.failed: list[tuple[Resolution, str]] = []  # those that failed a request, not yet remembered
-        self.is_left_alone = False  # it never switches again
-        self.why_left_alone = ""
+        self.why_left_alone: str | None = None  # then the engine chooses nothing more for it
+        self.is_tied = False  # the caller holds something of this very backend
         self.observer: Observer | None = None
-        self.after_fork: Callable[[], None] | None = None  # set in a forked child, until its first request
+        self.after_run: Callable[[], None] | None = None
+        self.next_look = 0.0  # on perf_counter. The first run after that calls `ask_for_look`.
+        self.ask_for_look: Callable[[], None] = lambda: None
         self.lock = threading.RLock()
+        self._mistakes: set[str] = set()  # the kinds of error that plain ORT is known to raise too
 
-    def run(self, method: str, names: Any, feed: Mapping[str, Any], options: Any) -> Any:
-        if self.after_fork:
-            self.wake()
+    def run(self, names: Any, feed: Mapping[str, Any], options: Any) -> Any:
         backend, started = self.backend, perf_counter()
-        arguments = (names, feed) if options is None else (names, feed, options)
         try:
-            outputs = getattr(backend.session, method)(*arguments)
+            session = backend.session
+            outputs = session.run(names, feed) if options is None else session.run(names, feed, options)
         except Exception as error:
-            if (outputs := self._retry(backend, repr(error), method, *arguments)) is None:
+            answer = self._retry(backend, repr(error), _run(names, feed, options), names, feed)
+            if not answer:
                 raise
-            return outputs
-        backend.seconds.append(seconds := perf_counter() - started)
-        if seconds > _BRIEF or len(backend.runs) < _BRIEF_RUNS_READ or self.observer:
-            self._read(backend, feed, seconds)
+            return answer[0]
+        self._ran(backend, feed, started)
+        return outputs
+
+    def call(self, call: Call, names: Any, feed: Mapping[str, Any]) -> Any:
+        """Do as `run` does, for ORT's other ways to run."""
+        backend, started = self.backend, perf_counter()
+        try:
+            outputs = call(backend)
+        except Exception as error:
+            if not (answer := self._retry(backend, repr(error), call, names, feed)):
+                raise
+            return answer[0]
+        self._ran(backend, feed, started)
         return outputs
 
     def run_async(self, names: Any, feed: Mapping[str, Any], callback: Any, data: Any, options: Any) -> None:
-        self.wake()
+        names, feed = names and list(names), snapshot(feed)  # the caller may reuse both at once
         backend, started, token = self.backend, perf_counter(), object()
 
         def done(outputs: Any, _: Any, error: str) -> None:
             if not error:
-                backend.seconds.append(seconds := perf_counter() - started)
-                self._read(backend, feed, seconds)
-            elif (again := self._retry(backend, error, "run", names, feed, options)) is not None:
-                outputs, error = again, ""
+                self._ran(backend, feed, started)
+            elif answer := self._retry(backend, error, _run(names, feed, options), names, feed):
+                outputs, error = answer[0], ""
             try:
                 callback(outputs, data, error)
             finally:
-                backend.used = time.monotonic()
+                backend.last_callback = monotonic()
                 backend.callbacks.discard(token)
 
         backend.callbacks.add(token)
@@ -111,104 +101,118 @@ class Dispatcher:
     def switch(self, backend: Backend, instead_of: Backend | None = None) -> bool:
         """Serve from another backend. Runs in flight finish on the old one."""
         with self.lock:
-            if self.is_left_alone or instead_of not in (None, self.backend):
+            if self.is_tied or instead_of not in (None, self.backend):
                 return False
-            self.backend.used = time.monotonic()
-            self.retired = [*(spare for spare in self.retired if spare is not backend), self.backend]
-            self.backend = backend
+            if backend is not self.backend:
+                self.retired = [*(spare for spare in self.retired if spare is not backend), self.backend]
+                self.backend = backend
         return True
 
-    def leave_alone(self, reason: str) -> Any:
-        """Never switch again, and return the session that stays."""
-        self.wake()
-        with self.lock:
-            if not self.is_left_alone:
-                log.info(f"{self.name} is left as it is: {reason}")
-                self.why_left_alone = reason
+    def leave_alone(self, reason: str) -> None:
+        with self.lock, self.logging():
+            if not self.why_left_alone:
+                log.info(f"it is left as it is: {reason}")
+                self.why_left_alone, self.samples, self.after_run = reason, None, None
                 if self.observer:
-                    self.observer.left_alone(reason)
-            self.is_left_alone = True
+                    self.observer.note("left_alone", reason)
+                self.entry.show(state="left_alone", reason=reason)
+
+    def tie(self, reason: str, as_asked: bool = False) -> Any:
+        """Return the session that stays for good: on the devices that the caller asked for, or all as asked."""
+        with self.lock:
+            backend = self.backend
+            is_elsewhere = {*self.original.asked.accelerators} - {*backend.session.get_providers()}
+            if backend.resolution and (is_elsewhere or as_asked) and not (backend.is_binding or self.is_tied):
+                self.switch(self.as_asked())
+            self.is_tied = True
+            self.leave_alone(reason)
             return self.backend.session
 
-    def bind(self, method: str) -> Any:
-        """Return the session that a caller ties itself to, on the devices that it asked for."""
-        self.wake()
+    def replace(self, session: Any, reason: str) -> None:
+        """Serve from now on from a session of the caller's."""
         with self.lock:
-            is_elsewhere = {*self.asked.accelerators} - {*self.backend.session.get_providers()}
-            if self.backend.decision and is_elsewhere and not self.backend.is_binding:
-                self.switch(self.as_asked())
-            return self.leave_alone(f"its caller uses {method}")
-
-    def reopen_with(self, asked: SessionArgs) -> None:
-        """Serve from now on with these arguments."""
-        self.wake()
-        with self.lock:
-            backend, self.asked, self.is_left_alone = Backend(asked.open()), asked, False
-            self.switch(backend)
-            self.leave_alone("its caller set its providers")
+            self.is_tied = False
+            self.switch(Backend(session, None, Settings()))
+            self.tie(reason)
 
     def as_asked(self) -> Backend:
-        """Return a backend that runs as the caller asked. Raises where the model is no longer there."""
+        """Return a backend that runs as the caller asked. Raises where the model is no longer to be had."""
         with self.lock:
-            found = next(
-                (spare for spare in (self.backend, *self.retired) if not (spare.decision or spare.is_denied)),
-                None,
-            )
-            if found is None:
-                if has_changed(self.files):
-                    raise OSError("the model has changed on disk")
-                self.retired = [*self.retired, found := Backend(self.asked.open())]
-            found.used = time.monotonic()
+            if not (found := self.spare_as_asked()):
+                threads = changes_as_asked(self.pool, self.original.asked.settings)
+                self.retired = [*self.retired, found := Backend(self.original.open(threads), None, threads)]
             return found
 
-    def drop_spares(self, keeping: Backend | None) -> None:
-        """Free the old sessions. ORT hangs if that happens on one of their own threads, as in a callback."""
+    def drop_spares(self) -> bool:
+        """Free the old sessions that nothing wants. Return whether there were any."""
         with self.lock:
-            retired, now = self.retired, time.monotonic()
-            self.retired = [
-                spare
-                for spare in retired
-                if spare.callbacks or spare is keeping or now < spare.used + _SPARE_LIFE
-            ]
-        del retired
+            retired = self.retired
+            self.retired = [spare for spare in retired if spare.is_wanted]
+            return len(retired) > len(self.retired)
 
-    def forked(self, reopen: Callable[[], None]) -> None:
-        """Start afresh in a forked child, where no session has its threads and no lock its holder."""
-        for backend in (self.backend, *self.retired):
-            never_free(backend.session)
-        self.backend = Backend(self.backend.session, self.backend.resolution)
-        self.retired, self.failed, self.samples = [], [], Samples(self.name)
-        self.lock, self.after_fork = threading.RLock(), reopen
+    def logging(self) -> contextlib.AbstractContextManager[None]:
+        return self.original.logging()
 
-    def wake(self) -> None:
-        """Finish what a fork left to do."""
-        with self.lock if self.after_fork else contextlib.nullcontext():
-            if self.after_fork:
-                try:
-                    self.after_fork()
-                except Exception as error:
-                    log.info(f"{self.name} keeps its parent's session in process {os.getpid()}: {error}")
-                self.after_fork = None
+    def spare_as_asked(self) -> Backend | None:
+        """Return an open backend that runs as the caller asked, if there is one."""
+        backends = (self.backend, *self.retired)
+        return next((spare for spare in backends if not (spare.resolution or spare.is_denied)), None)
+
+    def _ran(self, backend: Backend, feed: Mapping[str, Any], started: float) -> None:
+        ended, counters = perf_counter(), self.entry.counters
+        backend.seconds.append(seconds := ended - started)
+        counters[RUNS] += 1
+        counters[SECONDS] += seconds
+        if seconds > _BRIEF or len(backend.runs) < _BRIEF_RUNS_READ or self.observer or self.after_run:
+            self._read(backend, feed, seconds)
+        if ended > self.next_look:
+            self._look()
+
+    def _look(self) -> None:
+        self.next_look = math.inf
+        self.ask_for_look()
 
     def _read(self, backend: Backend, feed: Mapping[str, Any], seconds: float) -> None:
         try:
-            size = feed_size(feed)
+            size, samples = feed_size(feed), self.samples
             backend.runs.append((size, seconds))
-            is_kept = not self.is_left_alone and self.samples.offer(feed, size, seconds)
+            is_kept = samples is not None and samples.offer(feed, size, seconds)
             if self.observer:
                 self.observer.ran(size, seconds, feed if is_kept else None)
+            if after_run := self.after_run:
+                after_run()
         except Exception as error:
-            log.info(f"a feed of {self.name} cannot be sampled: {error}")
+            with self.logging():
+                log.info(f"a feed cannot be sampled: {error}")
 
-    def _retry(self, backend: Backend, error: str, method: str, *arguments: Any) -> Any:
-        """Return the answer of the caller's own session where the engine's choice fails, or else None."""
+    def _retry(self, backend: Backend, error: str, call: Call, names: Any, feed: Any) -> tuple[Any] | None:
+        """Return the answer of the caller's own session, if the engine's choice is to blame for an error."""
         backend.errors.append(error[:200])
-        resolution = None if re.search(_CALLERS_MISTAKE, error) else backend.resolution
-        if resolution and not (resolution.selection.is_binding or self.is_left_alone):
-            with contextlib.suppress(Exception):
-                plain = self.as_asked()
-                outputs = getattr(plain.session, method)(*arguments)
-                if self.switch(plain, instead_of=backend):
-                    self.failed.append((resolution, f"it failed a request that plain ORT answers: {error}"))
-                return outputs
-        return None
+        resolution, kind = backend.resolution, blame.kind_of(error)
+        is_free = not (backend.is_binding or self.is_tied or kind in self._mistakes)
+        try:
+            if resolution and is_free and not blame.is_callers_mistake(error, resolution.selection):
+                with contextlib.suppress(Exception), self.logging():
+                    if plain := self._way_back(resolution, kind, names, feed):
+                        self._look()  # which frees it again, if it is of no use
+                        outputs = call(plain)
+                        if self.switch(plain, instead_of=backend):
+                            self.failed.append((resolution, f"it failed a request that ORT answers: {error}"))
+                        return (outputs,)
+            return None
+        finally:
+            if self.failed or perf_counter() > self.next_look:
+                self._look()
+
+    def _way_back(self, resolution: Resolution, kind: str, names: Any, feed: Any) -> Backend | None:
+        if found := self.spare_as_asked():
+            return found
+        if blame.fails_on_plain_ort(self.original, resolution.selection.context, names, feed):
+            if len(self._mistakes) < _MOST_MISTAKES:
+                self._mistakes.add(kind)
+            return None
+        return self.as_asked() if checks.has_memory_to_open(self.original, None) else None
+
+
+def _run(names: Any, feed: Mapping[str, Any], options: Any) -> Call:
+    return lambda backend: backend.session.run(names, feed, options)

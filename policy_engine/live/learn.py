@@ -15,10 +15,13 @@ import numpy as np
 from policy_engine import log
 from policy_engine.cache.digests import digest, short_id
 from policy_engine.cache.keys import without_workload
+from policy_engine.cache.records import Records
 from policy_engine.errors import PolicyEngineError
 from policy_engine.live.capture import Capture, Opened, software
-from policy_engine.live.multi_model import measure_together, worth_measuring
+from policy_engine.live.multi_model import is_worth_measuring, measure_together
 from policy_engine.live.sampler import Samples
+from policy_engine.live.under_load import with_speedup_under_load
+from policy_engine.model.identity import in_real_folder
 from policy_engine.model.watched_files import has_changed
 from policy_engine.model.workload import Feed, read_workload
 from policy_engine.resolver.request import Request
@@ -62,7 +65,7 @@ def gather(captures: Sequence[Capture], models: Mapping[str, bytes]) -> list[Les
     """Return a lesson for each model with each set of settings, whichever processes opened it."""
     lessons: dict[object, Lesson] = {}
     for capture in captures:
-        lesson = _lesson_of(capture.opened, capture.why_left_alone, models)
+        lesson = _lesson_of(capture.opened, capture.noted("left_alone"), models)
         key: object = (lesson.opened.path, lesson.model_id, lesson.reason)
         if reopened := lesson.reopened:
             key = (digest(without_workload(reopened.context.key)), reopened.context.store.folders)
@@ -96,6 +99,7 @@ def learn(lesson: Lesson, progress: Callable[[str], None], save_in: Path | None,
         lesson.status, lesson.reason = "failed", "; ".join(["no candidate passed", *causes])
     else:
         lesson.status, lesson.reason, lesson.feed = "tuned", None, feeds[0]
+        lesson.resolution = _with_findings(lesson, lesson.resolution, progress)
 
 
 def learn_together(lessons: Sequence[Lesson], progress: Callable[[str], None]) -> None:
@@ -105,8 +109,9 @@ def learn_together(lessons: Sequence[Lesson], progress: Callable[[str], None]) -
         sharing = [
             lesson for lesson in tuned if any(own.opened.process == process for own in lesson.captures)
         ]
-        members = worth_measuring([(own.resolution.selection, own.feed) for own in sharing if own.resolution])
-        if not members:
+        tuned_here = [(own.resolution.selection, own.feed) for own in sharing if own.resolution]
+        members = [(selection, feed) for selection, feed in tuned_here if selection.may_stop_spinning]
+        if not is_worth_measuring([selection for selection, _ in members]):
             continue
         progress("measuring the models together")
         try:
@@ -119,6 +124,18 @@ def learn_together(lessons: Sequence[Lesson], progress: Callable[[str], None]) -
                 lesson.resolution = old.resolver.select(old.selection.request, old.selection.context, record)
 
 
+def _with_findings(lesson: Lesson, resolution: Resolution, progress: Callable[[str], None]) -> Resolution:
+    """Add what only the program could show: that spinning slows it, and how many workers it has."""
+    (request, context, record, *_), resolver = resolution.selection, resolution.resolver
+    if record.trials and any(capture.noted("stops_spinning") for capture in lesson.captures):
+        resolution = resolver.select(
+            request, context, Records(context.store).amend(record, stops_spinning=True)
+        )
+    seen = max(capture.noted("workers") or 1 for capture in lesson.captures)
+    workers = resolver.options.workers if resolver.options.workers > 1 else seen
+    return with_speedup_under_load(resolution, lesson.feed, workers, progress)
+
+
 def _lesson_of(opened: Opened, why_left_alone: str | None, models: Mapping[str, bytes]) -> Lesson:
     if why_left_alone or opened.request is None:
         return Lesson(opened, opened.model_id, "left_alone", why_left_alone)
@@ -126,9 +143,7 @@ def _lesson_of(opened: Opened, why_left_alone: str | None, models: Mapping[str, 
         reason = f"it ran on {opened.software}: start `learn` from the command's own environment"
         return Lesson(opened, opened.model_id, "failed", reason)
     copy = os.fsdecode(opened.request.model)
-    model: str | bytes = (
-        models[copy] if opened.path is None else copy if has_changed(opened.files) else opened.path
-    )
+    model: str | bytes = models[copy] if opened.path is None else _own_or(copy, opened)
     if isinstance(model, str) and not os.path.exists(model):
         return Lesson(opened, opened.model_id, "failed", "its file has changed, or is gone")
     request = opened.request._replace(model=model, name=opened.name)
@@ -141,6 +156,17 @@ def _lesson_of(opened: Opened, why_left_alone: str | None, models: Mapping[str, 
     reason = "it was opened, and no run of it succeeded"
     return Lesson(
         opened, short_id(context.model.digest), "never_ran", reason, _Reopened(resolver, request, context)
+    )
+
+
+def _own_or(copy: str, opened: Opened) -> str:
+    """Return the model's own path, as long as that leads to the files that the program opened."""
+    if has_changed(opened.files):
+        return copy
+    return (
+        opened.path
+        if opened.path and in_real_folder(opened.path) == opened.files[0].path
+        else opened.files[0].path
     )
 
 

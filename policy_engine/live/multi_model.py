@@ -15,13 +15,11 @@ BUDGET = 60.0  # seconds
 Member = tuple[Selection, Feed]
 
 
-def worth_measuring(members: Sequence[Member]) -> list[Member]:
-    """Return the models to measure together, or none where there is nothing to learn."""
-    spinning = [(selection, feed) for selection, feed in members if selection.may_stop_spinning]
-    selections = [selection for selection, _ in spinning]
-    has_several = len({selection.context.model.digest for selection in selections}) > 1
-    is_open = any(selection.record.stops_spinning is None for selection in selections)
-    return spinning if has_several and is_open and has_memory_to_compare(selections) else []
+def is_worth_measuring(spinning: Sequence[Selection]) -> bool:
+    """Return whether there is something to learn of these models, whose threads all spin."""
+    has_several = len({selection.context.model.digest for selection in spinning}) > 1
+    is_open = any(selection.record.stops_spinning is None for selection in spinning)
+    return has_several and is_open and has_memory_to_compare(spinning)
 
 
 def measure_together(members: Sequence[Member], background: bool) -> list[Record]:

@@ -38,6 +38,14 @@ def feed_size(feed: Mapping[str, Any]) -> int:
     return total
 
 
+def copy_feed(feed: Mapping[str, Any]) -> Feed:
+    """Return a feed that shares nothing with the caller, and that can be pickled."""
+    return {
+        name: copy.deepcopy(value.numpy() if hasattr(value, "is_tensor") else value)
+        for name, value in feed.items()
+    }
+
+
 def size_class(size: int) -> int:
     """Return a number that two feeds share if their sizes are within about 1.4 times."""
     return (size * size).bit_length()
@@ -74,13 +82,17 @@ class Samples:
             if (kept := _with_room(self._kept, kind, needed)) is None:
                 return False
             self._kept = kept  # before the copy, so that both are never held
-            copied = {name: _copy(value) for name, value in feed.items()}
-            self._kept = [*kept, Sample(copied, kind, seconds, needed)]
+            self._kept = [*kept, Sample(copy_feed(feed), kind, seconds, needed)]
             self._first = min(self._first, time.monotonic())
             self._full.discard(kind)
             return True
         finally:
             self._lock.release()
+
+    def quickest(self, within: float) -> Feed | None:
+        """Return the feed that ran soonest, if that took at most so many seconds."""
+        quick = [sample for sample in self._kept if sample.seconds <= within]
+        return min(quick, key=lambda sample: sample.seconds).feed if quick else None
 
     def pick(self, everything: bool = False) -> tuple[list[Feed], list[float]]:
         """Return feeds to measure on, with their shares of the traffic: as many as are quick to run."""
@@ -125,7 +137,3 @@ def _bytes_of(value: Any) -> int:
         return int(value.tensor_size_in_bytes())
     least = _size_of(value) * _BYTES_OF_A_NUMBER
     return least if least > MOST_BYTES else max(least, len(pickle.dumps(value)))
-
-
-def _copy(value: Any) -> Any:
-    return copy.deepcopy(value.numpy() if hasattr(value, "is_tensor") else value)

@@ -1,4 +1,8 @@
-"""The one thread that looks after every live session of a process."""
+"""The one thread that looks after the live sessions of a process. It exists only while a look is due.
+
+A fork or an exit calls off what the thread does inside ORT, and waits for it to end its turn. So a child
+inherits no lock and no half-done import, and the interpreter never ends the thread inside ORT.
+"""
 
 import atexit
 import contextlib
@@ -6,190 +10,178 @@ import os
 import threading
 import time
 import weakref
-from collections import deque
 from collections.abc import Iterator
 from functools import partial
-from typing import TypeVar
 
 from policy_engine import log
+from policy_engine.live import forks
 from policy_engine.live.background import Job
-from policy_engine.live.controller import Controller, State
-from policy_engine.live.multi_model import BUDGET, measure_together, worth_measuring
-from policy_engine.live.traffic import Run
-from policy_engine.registry.hooks import Traffic
+from policy_engine.live.checks import CHANGED
+from policy_engine.live.controller import LONGEST_WAIT, TICK, Controller
+from policy_engine.live.together import Together
+from policy_engine.model.watched_files import ModelChanged
+from policy_engine.runtime.interruption import Interrupted, Interruption
+from policy_engine.threads import start_hidden, stay_hidden
 
-TICK = 0.5  # seconds
-_LONGEST_EXIT = 10.0  # seconds, for a session that is being opened
-_Item = TypeVar("_Item")
+_LONGEST_TURN = 30.0  # seconds that a fork or an exit waits for a provider that cannot be called off
 controllers: "weakref.WeakSet[Controller]" = weakref.WeakSet()
-_lock = threading.Lock()
-_at_work = threading.Lock()
-_thread: threading.Thread | None = None
+
+
+class _Scheduler:
+    """The looks that are due, and the one job that may run at a time."""
+
+    def __init__(self) -> None:
+        self.turn = threading.RLock()  # held while the thread works
+        self.interruption = Interruption()
+        self.together = Together()
+        self.tuning: Job | None = None
+        self._due: weakref.WeakKeyDictionary[Controller, float] = weakref.WeakKeyDictionary()
+        self._changed = threading.Condition()
+        self._has_thread = False
+
+    def look_in(self, controller: Controller, seconds: float | None) -> None:
+        if seconds is None:
+            return
+        with self._changed:
+            when = time.monotonic() + seconds
+            self._due[controller] = min(when, self._due.get(controller, when))
+            self._changed.notify()
+            if not self._has_thread:
+                with contextlib.suppress(RuntimeError):  # the system has none to spare, so nothing changes
+                    start_hidden(self._work)
+                    self._has_thread = True
+
+    def add(self, controller: Controller) -> None:
+        with self._changed:
+            controllers.add(controller)
+
+    def living(self) -> list[Controller]:
+        with self._changed:
+            return list(controllers)
+
+    def _work(self) -> None:
+        self.interruption.obey()
+        while self._wait():
+            with self.turn:
+                self._take_turn()
+            stay_hidden()
+
+    def _wait(self) -> bool:
+        """Sleep until a look is due. Return False, and give up the thread, if none ever will be."""
+        with self._changed:
+            job_ends = [time.monotonic() + TICK] if self.tuning or self.together.is_at_work else []
+            while times := [*self._due.values(), *job_ends]:
+                if (seconds := min(times) - time.monotonic()) <= 0:
+                    return True
+                self._changed.wait(seconds)
+            self._has_thread = False
+            return False
+
+    def _take_turn(self) -> None:
+        living = self.living()
+        if self.tuning and not any(controller.tuning is self.tuning for controller in living):
+            self.tuning.cancel()  # it is over, or its session is gone
+            self.tuning = None
+        with self._changed:
+            due = [controller for controller, when in self._due.items() if when <= time.monotonic()]
+            for controller in due:
+                del self._due[controller]
+        for controller in due:
+            if self.interruption.is_set or not controller.lock.acquire(blocking=False):  # as in `tune`
+                self.look_in(controller, TICK)
+                continue
+            try:
+                self._attend(controller, living)
+            finally:
+                controller.lock.release()
+        try:
+            for controller in self.together.advance(living):
+                self.look_in(controller, 0)
+        except Exception as error:
+            log.info(f"the models could not be measured together: {error}")
+
+    def _attend(self, controller: Controller, living: list[Controller]) -> None:
+        try:
+            with attending(controller):
+                controller.tick()
+                is_free = not (self.together.job or any(other.tuning for other in living))
+                if is_free and controller.wants_tuning:
+                    controller.start_tuning()
+                    self.tuning = controller.tuning
+        except Interrupted:
+            controller.interrupted()
+            self.look_in(controller, LONGEST_WAIT)
+
+
+_scheduler = _Scheduler()
 
 
 def schedule(controller: Controller) -> None:
-    global _thread
-    with _lock:
-        controllers.add(controller)
-        if _thread is None:
-            try:
-                (thread := threading.Thread(target=_watch, name="ort-policy", daemon=True)).start()
-                _thread = thread
-            except RuntimeError as error:
-                log.caution(f"live sessions are not tuned: {error}")
+    """Look after a new session."""
+    _scheduler.add(controller)
+    controller.dispatcher.ask_for_look = partial(_ask_for_look, weakref.ref(controller))
+    _scheduler.look_in(controller, controller.plan_ahead())
 
 
 @contextlib.contextmanager
 def attending(controller: Controller) -> Iterator[None]:
     """Take a session's turn, with its traffic counted. A fault meanwhile costs only the tuning."""
-    with controller.lock:
+    with controller.lock, controller.dispatcher.logging():
         try:
-            _report(controller)
+            controller.report()
             yield
+        except ModelChanged:
+            controller.dispatcher.leave_alone(CHANGED)
         except Exception as error:
-            log.caution(f"{controller.dispatcher.name} keeps its session, since tuning failed: {error}")
+            log.caution(f"it keeps its session, since tuning failed: {error}")
+        with contextlib.suppress(Exception):
+            _scheduler.look_in(controller, controller.plan_ahead())
 
 
-def _watch() -> None:
-    while True:
-        time.sleep(TICK)
-        with _at_work:
-            _rounds.make()
+def _ask_for_look(reference: "weakref.ref[Controller]") -> None:
+    if controller := reference():
+        _scheduler.look_in(controller, controller.when_to_look())
 
 
-class _Rounds:
-    """The thread's memory between two ticks. One job runs at a time."""
-
-    def __init__(self) -> None:
-        self._tuning: Job | None = None
-        self._together: Job | None = None
-        self._measured_together: weakref.WeakSet[Controller] = weakref.WeakSet()
-
-    def make(self) -> None:
-        with _lock:
-            living = [controller for controller in controllers if not controller.dispatcher.after_fork]
-        if self._tuning and not any(controller.tuning is self._tuning for controller in living):
-            self._tuning.cancel()  # it is over, or its session is gone
-            self._tuning = None
-        for controller in living:
-            if controller.lock.acquire(blocking=False):  # or it is in `tune`
-                try:
-                    self._attend(controller, is_free=not (self._together or _is_any_tuning(living)))
-                finally:
-                    controller.lock.release()
-        try:
-            if not self._together:
-                self._start_measuring_together(living)
-            elif self._together.is_over:
-                self._finish_measuring_together(self._together)
-        except Exception as error:
-            log.info(f"the models could not be measured together: {error}")
-
-    def cancel(self) -> None:
-        for job in filter(None, (self._tuning, self._together)):
-            job.cancel()
-
-    def _attend(self, controller: Controller, is_free: bool) -> None:
-        with attending(controller):
-            controller.tick()
-            if is_free and controller.wants_tuning:
-                controller.start_tuning()
-                self._tuning = controller.tuning
-
-    def _start_measuring_together(self, living: list[Controller]) -> None:
-        """Once every model in use is tuned, find out whether their pools should stop spinning."""
-        in_use = [
-            controller for controller in living if controller.may_tune and controller.dispatcher.samples
-        ]
-        if all(controller in self._measured_together for controller in in_use) or _is_any_tuning(living):
-            return
-        if any(controller.state is State.SAMPLING for controller in in_use):
-            return
-        self._measured_together.update(in_use)
-        dispatchers = [controller.dispatcher for controller in in_use]
-        members = [
-            (resolution.selection, dispatcher.samples.pick()[0][0])
-            for dispatcher in dispatchers
-            if (resolution := dispatcher.backend.resolution)
-        ]
-        if members := worth_measuring(members):
-            self._together = Job(members[0][0].context.store, BUDGET, True, measure_together, members, True)
-
-    def _finish_measuring_together(self, job: Job) -> None:
-        self._together = None
-        for record in job.result():
-            for controller in self._measured_together:
-                with attending(controller):
-                    resolution = controller.dispatcher.backend.resolution
-                    if resolution and resolution.selection.record.key == record.key:
-                        controller.look(record)
+def _pause() -> bool:
+    _scheduler.interruption.set()
+    return _scheduler.turn.acquire(timeout=_LONGEST_TURN)
 
 
-_rounds = _Rounds()
+def _before_fork() -> None:
+    _pause()
+    for controller in _scheduler.living():
+        forks.prepare(controller.dispatcher)
 
 
-def _is_any_tuning(living: list[Controller]) -> bool:
-    return any(controller.tuning for controller in living)
+def _after_fork_in_parent() -> None:
+    _scheduler.interruption.clear()
+    with contextlib.suppress(RuntimeError):  # it did not get the turn
+        _scheduler.turn.release()
 
 
-def _report(controller: Controller) -> None:
-    dispatcher = controller.dispatcher
-    for backend in (*dispatcher.retired, dispatcher.backend):
-        controller.note_runs(backend, runs := [Run(*run) for run in _drain(backend.runs)])
-        seconds, errors = _drain(backend.seconds), len(_drain(backend.errors))
-        if (seconds or errors) and controller.resolver:
-            resolver = backend.resolution.resolver if backend.resolution else controller.resolver
-            traffic = Traffic(
-                model=dispatcher.name,
-                model_id=controller.model_id,
-                candidate=backend.decision.candidate if backend.decision else None,
-                release=resolver.release,
-                seconds=seconds,
-                errors=errors,
-            )
-            # Until it is tuned, a session that runs as asked says nothing about the release.
-            if traffic.release and (
-                backend.decision or (backend is dispatcher.backend and controller.is_settled)
-            ):
-                controller.counter.add(resolver, traffic, runs)
-            resolver.registry.call("ort_policy_on_traffic", traffic=traffic)
-    controller.counter.write()
-
-
-def _drain(queue: deque[_Item]) -> list[_Item]:
-    return [queue.popleft() for _ in range(len(queue))]
-
-
-def _after_fork() -> None:
-    global _lock, _at_work, _thread, _rounds
-    _lock, _at_work, _thread, _rounds = threading.Lock(), threading.Lock(), None, _Rounds()
+def _after_fork_in_child() -> None:
+    global _scheduler
+    if job := _scheduler.together.job:
+        job.disown()
+    _scheduler = _Scheduler()
     for controller in controllers:
         controller.forked()
-        controller.dispatcher.forked(partial(_resume, weakref.ref(controller)))
-
-
-def _note_fork() -> None:
-    for controller in list(controllers):
-        controller.has_forked = True
-
-
-def _resume(reference: "weakref.ref[Controller]") -> None:
-    if controller := reference():
-        schedule(controller)
-        controller.reopen()
 
 
 @atexit.register
 def _stop() -> None:
-    """Keep the thread out of ORT: the interpreter would end it there, which aborts the process."""
-    if _at_work.acquire(timeout=_LONGEST_EXIT):
-        _rounds.cancel()
-        for controller in list(controllers):
-            if controller.resolver and controller.resolver.release and not controller.dispatcher.after_fork:
-                with contextlib.suppress(Exception):  # the last traffic of a short-lived service
-                    _report(controller)
-                    controller.counter.write(now=True)
+    if not _pause():
+        return
+    for job in filter(None, (_scheduler.tuning, _scheduler.together.job)):
+        job.cancel()
+    for controller in _scheduler.living():
+        if controller.resolver and controller.resolver.release:
+            with contextlib.suppress(Exception):  # the last traffic of a short-lived service
+                controller.report(now=True)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_parent=_note_fork, after_in_child=_after_fork)
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+    )

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any, Protocol
 
 from policy_engine import log
 from policy_engine.errors import PolicyEngineError
+from policy_engine.live.binding import DISPATCHER, LiveBinding, watch_bindings
 from policy_engine.live.controller import Controller
+from policy_engine.live.dispatcher import Dispatcher
 from policy_engine.live.scheduler import attending, schedule
 from policy_engine.live.session_args import SessionArgs, watch_options
 from policy_engine.resolver.options import LEARNING, read_options
@@ -21,15 +23,26 @@ else:
     _Plain = session_class()
 
 # What these make, or set, belongs to one of ORT's sessions.
-_BINDING = (
-    "io_binding",
-    "create_ortvalue_",
-    "run_with_ortvaluevector",
-    "set_",
-    "get_input_memory",
-    "get_output_memory",
-)
+_TYING = ("create_ortvalue_", "run_with_ortvaluevector", "set_", "get_input_memory", "get_output_memory")
 watch_options()
+watch_bindings()
+
+
+class _Forwarded:
+    """An attribute that the backend in force has. An instance, or a subclass, may have its own instead.
+
+    `__getattr__` would not do: a subclass's own would hide it, and it would hide a mixin's.
+    """
+
+    def __init__(self, read: Callable[[Dispatcher], Any]) -> None:
+        self._read = read
+
+    def __get__(self, session: Any, _: type) -> Any:
+        if session is None:
+            return self
+        if DISPATCHER not in vars(session):
+            raise AttributeError("the session is not open")
+        return self._read(vars(session)[DISPATCHER])
 
 
 class Engine(Protocol):
@@ -65,6 +78,9 @@ class InferenceSession(_Plain):  # type: ignore[misc]
         asked = SessionArgs(path_or_bytes, sess_options, providers, provider_options, kwargs)
         self._ort_policy = Controller(asked, engine.resolver if engine else default_resolver())
         self._ort_policy_dispatcher = self._ort_policy.dispatcher
+        for name in vars(self._ort_policy_dispatcher.backend.session):
+            if name not in vars(InferenceSession) and not hasattr(_Plain, name):
+                setattr(InferenceSession, name, _Forwarded(partial(_attribute, name)))
         # Libraries read these two, to copy the model or to open it again.
         is_bytes = isinstance(path_or_bytes, bytes)
         self._model_path = None if is_bytes else os.fspath(path_or_bytes)
@@ -80,7 +96,6 @@ class InferenceSession(_Plain):  # type: ignore[misc]
 
         It waits for `timeout` seconds at most, or else for the policy's budget. A failure is a warning.
         """
-        self._ort_policy_dispatcher.wake()
         with attending(self._ort_policy):
             self._ort_policy.tune_now(timeout)
         return self._ort_policy_dispatcher.backend.decision
@@ -89,7 +104,7 @@ class InferenceSession(_Plain):  # type: ignore[misc]
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
     ) -> Any:
         """Compute the outputs, as ORT's `run` does."""
-        return self._ort_policy_dispatcher.run("run", output_names, input_feed, run_options)
+        return self._ort_policy_dispatcher.run(output_names, input_feed, run_options)
 
     def run_with_ort_values(
         self,
@@ -98,9 +113,27 @@ class InferenceSession(_Plain):  # type: ignore[misc]
         run_options: Any = None,
     ) -> Any:
         """Compute the outputs as OrtValues, as ORT's method does."""
-        return self._ort_policy_dispatcher.run(
-            "run_with_ort_values", output_names, input_dict_ort_values, run_options
+        return self._ort_policy_dispatcher.call(
+            lambda backend: backend.session.run_with_ort_values(
+                output_names, input_dict_ort_values, run_options
+            ),
+            output_names,
+            input_dict_ort_values,
         )
+
+    def io_binding(self) -> Any:
+        """Return an `IOBinding`. While it binds only the CPU's memory, the session can still switch."""
+        return import_ort().IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: Any, run_options: Any = None) -> None:
+        """Compute the bound outputs, as ORT's method does."""
+        dispatcher = self._ort_policy_dispatcher
+        if isinstance(iobinding, LiveBinding) and iobinding.dispatcher is dispatcher:
+            iobinding.run(run_options)
+        else:
+            dispatcher.call(
+                lambda backend: backend.session.run_with_iobinding(iobinding, run_options), None, {}
+            )
 
     def run_async(
         self,
@@ -115,25 +148,12 @@ class InferenceSession(_Plain):  # type: ignore[misc]
 
     def get_session_options(self) -> Any:
         """Return the caller's options. `decision.session_options()` has the engine's."""
-        return self._ort_policy_dispatcher.asked.options or import_ort().SessionOptions()
+        return self._ort_policy_dispatcher.original.asked.options or import_ort().SessionOptions()
 
     def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
-        """Open the model again with these providers. Unless they serve already, that ends the tuning."""
-        if providers != self.get_providers() or any(provider_options or ()):
+        """Open the model's file again with these providers, as ORT does. That ends the tuning."""
+        with self._ort_policy_dispatcher.logging():
             self._ort_policy.set_providers(providers, provider_options)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith(("__", "_ort_policy")):
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        dispatcher = self._ort_policy_dispatcher
-        if name == "decision":  # not a property, so that a subclass may have its own
-            return dispatcher.backend.decision
-        return getattr(
-            dispatcher.bind("its `_sess`, as IOBinding does")
-            if name == "_sess"
-            else dispatcher.backend.session,
-            name,
-        )
 
     def __delattr__(self, name: str) -> None:
         if name == "_sess":  # which a caller deletes to free the session's memory
@@ -142,16 +162,24 @@ class InferenceSession(_Plain):  # type: ignore[misc]
             super().__delattr__(name)
 
 
+def _attribute(name: str, dispatcher: Dispatcher) -> Any:
+    return getattr(
+        dispatcher.tie("its caller uses `_sess`") if name == "_sess" else dispatcher.backend.session, name
+    )
+
+
 def _passed_on(name: str) -> Callable[..., Any]:
     @wraps(getattr(_Plain, name))
     def method(self: InferenceSession, *arguments: Any, **keywords: Any) -> Any:
         dispatcher = self._ort_policy_dispatcher
-        session = dispatcher.bind(name) if name.startswith(_BINDING) else dispatcher.backend.session
+        is_tying = name.startswith(_TYING)
+        session = dispatcher.tie(f"its caller uses {name}") if is_tying else dispatcher.backend.session
         return getattr(session, name)(*arguments, **keywords)
 
     return method
 
 
+InferenceSession.decision = _Forwarded(lambda dispatcher: dispatcher.backend.decision)  # type: ignore[assignment]
 for _name in dir(_Plain):
     if not _name.startswith("_") and _name not in vars(InferenceSession):
         setattr(InferenceSession, _name, _passed_on(_name))

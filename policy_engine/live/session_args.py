@@ -1,16 +1,20 @@
 """What a caller asked ORT for, and the same as a request that trials can reproduce."""
 
-import contextlib
 import os
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cache, wraps
+from copy import deepcopy
+from functools import cache, partial, wraps
 from typing import Any, NamedTuple
 
-from policy_engine.policy.parser.session_settings import ATTRIBUTES, CONFIG_KEYS
+from policy_engine.policy.parser.session_settings import ATTRIBUTES
 from policy_engine.resolver.request import Request
-from policy_engine.runtime.options import CPU_ORT_NAME
+from policy_engine.runtime.async_runs import with_own_async
+from policy_engine.runtime.interruption import interruptible
+from policy_engine.runtime.options import CPU_ORT_NAME, DATA_FOLDER
 from policy_engine.runtime.ort import import_ort, new_session, session_class
+from policy_engine.runtime.settings import THREADS
+from policy_engine.types.declarations import Settings
 
 _CONFIG, _LIBRARY = "add_session_config_entry", "register_custom_ops_library"
 _KEPT_FOR_ITS_SESSION = ("enable_profiling", "optimized_model_filepath", "use_per_session_threads")
@@ -37,28 +41,66 @@ class SessionArgs(NamedTuple):
         return [name for name, _ in self._pairs() if name not in _UNUSED_PROVIDERS]
 
     @property
-    def is_fully_known(self) -> bool:
-        """Whether its options were made after `watch_options`, so that nothing can be hidden in them."""
-        return self.options is None or id(self.options) in _calls
+    def available_accelerators(self) -> list[str]:
+        """Those that this ORT has. It passes over the others."""
+        return [name for name in self.accelerators if name in import_ort().get_available_providers()]
 
-    def open(self) -> Any:
+    @property
+    def settings(self) -> Settings:
+        """What the caller set on its options. Raises NotReproducible."""
+        if self.options is None:
+            return Settings()
+        if id(self.options) not in _calls:
+            raise NotReproducible("options that were made before the engine was loaded")
+        plain, calls = import_ort().SessionOptions(), _calls[id(self.options)]
+        own = {
+            name: value
+            for name in (*ATTRIBUTES, *_KEPT_FOR_ITS_SESSION)
+            if (value := getattr(self.options, name, None)) != getattr(plain, name, None)
+        }
+        if others := [method for method, _ in calls if method not in (_CONFIG, _LIBRARY)]:
+            raise NotReproducible(others[0])
+        if kept := [name for name in _KEPT_FOR_ITS_SESSION if name in own]:
+            raise NotReproducible(kept[0])
+        if self.options.has_providers():
+            raise NotReproducible("the providers on its SessionOptions")
+        return Settings(
+            session={name: getattr(value, "name", value) for name, value in own.items()},
+            config={key: self.options.get_session_config_entry(key) for key in self._texts(_CONFIG)},
+        )
+
+    def open(self, cls: Any = None) -> Any:
         named = zip(("sess_options", "providers", "provider_options"), self[1:4], strict=True)
         given = {name: value for name, value in named if value is not None}
-        return new_session(session_class(), self.model, **given, **self.keywords)
+        return new_session(cls or session_class(), self.model, **given, **self.keywords)
 
-    def for_later(self, request: Request) -> "SessionArgs":
-        """Return the same, safe from a change of folder and from what the caller does to its options."""
-        if self.options is None or not self.is_fully_known:
-            return self._replace(model=request.model)
-        options = import_ort().SessionOptions()
-        for name in (request.overrides or {})["session"]:
-            setattr(options, name, getattr(self.options, name))
-        for key, text in (request.overrides or {})["config"].items():
+    def open_with(self, threads: Settings) -> Any:
+        """Open it on options of its own, with these changes."""
+        asked = self.copy()
+        options = asked.options or import_ort().SessionOptions()
+        for name, value in threads.session.items():
+            setattr(options, name, value)
+        for key, text in threads.config.items():
             options.add_session_config_entry(key, text)
-        for method, texts in _calls[id(self.options)]:
-            if method == _LIBRARY:
-                options.register_custom_ops_library(*texts)
-        return self._replace(model=request.model, options=options)
+        cls = with_own_async(session_class()) if threads.session.get(THREADS) == 1 else None
+        with interruptible(partial(options.set_load_cancellation_flag, True)):
+            return asked._replace(options=options).open(cls)
+
+    def copy(self) -> "SessionArgs":
+        """Return the same, safe from a change of folder and from what the caller does to its objects."""
+        copied = self._replace(
+            providers=deepcopy(self.providers), provider_options=deepcopy(self.provider_options)
+        )
+        if self.options is None:
+            return copied
+        options, settings = import_ort().SessionOptions(), self.settings
+        for name in settings.session:
+            setattr(options, name, getattr(self.options, name))
+        for key, text in settings.config.items():
+            options.add_session_config_entry(key, os.path.abspath(text) if key == DATA_FOLDER else text)
+        for library in self._texts(_LIBRARY):
+            options.register_custom_ops_library(os.path.abspath(library))
+        return copied._replace(options=options)
 
     def without(self, denied: Collection[str]) -> "SessionArgs":
         kept = [pair for pair in self._pairs() if pair[0] not in denied]
@@ -80,29 +122,14 @@ class SessionArgs(NamedTuple):
                 raise NotReproducible(f"the options of {name}")
         if self.options is None:
             return Request(self.model, live=True)
-        plain, calls = import_ort().SessionOptions(), _calls.get(id(self.options), [])
-        own = {
-            name: value
-            for name in (*ATTRIBUTES, *_KEPT_FOR_ITS_SESSION)
-            if (value := getattr(self.options, name, None)) != getattr(plain, name, None)
-        }
-        if others := [method for method, _ in calls if method not in (_CONFIG, _LIBRARY)]:
-            raise NotReproducible(others[0])
-        if kept := [name for name in _KEPT_FOR_ITS_SESSION if name in own]:
-            raise NotReproducible(kept[0])
-        if self.options.has_providers():
-            raise NotReproducible("the providers on its SessionOptions")
-        config = {}
-        for key in (
-            [texts[0] for method, texts in calls if method == _CONFIG] if self.is_fully_known else CONFIG_KEYS
-        ):
-            with contextlib.suppress(RuntimeError):
-                config[key] = self.options.get_session_config_entry(key)
-        session = {name: getattr(value, "name", value) for name, value in own.items()}
-        libraries = [texts[0] for method, texts in calls if method == _LIBRARY]
-        return Request(
-            self.model, overrides={"session": session, "config": config}, custom_ops=libraries, live=True
-        )
+        settings = self.settings
+        overrides = {"session": settings.session, "config": settings.config}
+        libraries = [os.path.abspath(library) for library in self._texts(_LIBRARY)]
+        return Request(self.model, overrides=overrides, custom_ops=libraries, live=True)
+
+    def _texts(self, method: str) -> list[Any]:
+        """Return the first argument of each call of one method of its options."""
+        return [texts[0] for called, texts in _calls[id(self.options)] if called == method]
 
     def _pairs(self) -> list[tuple[str, Mapping[str, Any]]]:
         listed = self.providers or ()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from policy_engine.cache.records import Rank, Record
 from policy_engine.live.sampler import size_class
 from policy_engine.resolver.lookup import is_evidence
+from policy_engine.resolver.select import Selection
 from policy_engine.types.trial import Status
 
 LEAST_RUNS = 32  # before traffic says anything
@@ -35,6 +36,17 @@ def slowdown(before: Iterable[Run], after: Sequence[Run]) -> float | None:
         if size_class(size) in usual
     ]
     return median(ratios) if len(ratios) >= LEAST_RUNS else None
+
+
+def speedup(selection: Selection, has_share: bool) -> float | None:
+    """Return a choice's measured speedup over plain ORT. With a share of the cores, that is under load."""
+    record, winner = selection.record, selection.winner
+    best = record.winner
+    if not (winner and best) or (winner.candidate, winner.transforms) != (best.candidate, best.transforms):
+        return None
+    if has_share:
+        return record.under_load[1] if record.under_load else None
+    return record.speedup
 
 
 def covers(record: Record, sizes: Sequence[int]) -> bool:

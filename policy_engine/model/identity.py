@@ -28,7 +28,7 @@ class Model(NamedTuple):
 
     def is_outdated(self) -> bool:
         """Return whether the caller's path leads to another model by now."""
-        return _in_real_folder(self.given) != self.source or has_changed(self.files)
+        return in_real_folder(self.given) != self.source or has_changed(self.files)
 
     def stored_in(self, folder: str) -> "Model":
         """Return the model that transforms made of this one, in a folder of the cache."""
@@ -71,7 +71,7 @@ def identify(
 ) -> Model:
     """Hash and inspect a model. `data_folder` is where the caller tells ORT to find its external data."""
     given = absolute(model)
-    source = _in_real_folder(given)
+    source = in_real_folder(given)
     own = [] if isinstance(source, bytes) else [_watch(source, "the model", store)]
     graph = digest_bytes(source) if isinstance(source, bytes) else own[0].digest
     if not may_inspect and not store.get(f"model-{graph}"):
@@ -87,7 +87,7 @@ def identify(
     return Model(given, source, name or stem_of(given), whole, info, (*own, *weights))
 
 
-def _in_real_folder(model: str | bytes) -> str | bytes:
+def in_real_folder(model: str | bytes) -> str | bytes:
     """Resolve the folder, which deployments switch. The file's own link stays: hubs put weights beside it."""
     if isinstance(model, bytes) or "\0" in model:
         return model

@@ -1,6 +1,5 @@
 """Runs other people's code so that a hang, an exception or an exit costs only its own result."""
 
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -9,8 +8,9 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, NamedTuple
 
+from policy_engine.threads import start_hidden
+
 _OVERRAN = "did not finish"
-_THREAD = "ort-policy-guard"
 _Errors = tuple[type[BaseException], ...]
 _FAILURES = (Exception, SystemExit)  # an interrupt is meant for the application
 
@@ -57,17 +57,15 @@ def run_all_guarded(calls: Sequence[Callable[[], object]], limit: float, stagger
                 index, call = waiting.popleft()
                 results[index] = run_here(call, catch)
 
-    threads = []
+    endings = []
     deadline = time.monotonic() + limit
     while waiting:
-        thread = threading.Thread(target=run_waiting, name=_THREAD, daemon=True)
         try:
-            thread.start()
+            endings.append(start_hidden(run_waiting))
         except RuntimeError:
             run_waiting(_FAILURES)
         else:
-            threads.append(thread)
-            thread.join(stagger)
-    for thread in threads:
-        thread.join(max(0.0, deadline - time.monotonic()))
+            endings[-1].wait(stagger)
+    for ending in endings:
+        ending.wait(max(0.0, deadline - time.monotonic()))
     return list(results)  # a copy, which a late finisher cannot change

@@ -73,6 +73,11 @@ class Registry:
                     results.append((plugin, result))
         return results
 
+    def is_heard(self, hook_name: str) -> bool:
+        """Whether a plugin implements the hook, apart from those whose `is_listening()` says no for now."""
+        impls = getattr(self._manager.hook, hook_name).get_hookimpls()
+        return any(getattr(impl.plugin, "is_listening", lambda: True)() for impl in impls)
+
     def run_checks(self, kind: Any, *arguments: object) -> list[Finding]:
         """The findings of every check of one kind. A check that breaks is a finding itself."""
         findings: list[Finding] = []

@@ -60,7 +60,7 @@ def build_context(
         key={},
         facts=facts,
         failed_probes=host.failed + about_model.failed,
-        threads=_threads(options, facts),
+        threads=thread_budget(options, facts),
         device=options.device,
         overrides=overrides,
         custom_ops=_custom_ops(request.custom_ops),
@@ -144,7 +144,7 @@ def _sibling(original: Model, pattern: str, store: Store) -> Model | str:
         return error.message.replace(os.path.realpath(folder) + os.sep, "")
 
 
-def _threads(options: Options, facts: Facts) -> int:
+def thread_budget(options: Options, facts: Facts) -> int:
     """Return this process's share of the CPU."""
     usable = facts.get("cpu.usable", 1)
     share = max(1, usable // options.workers) if isinstance(usable, int) else 1

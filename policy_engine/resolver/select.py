@@ -15,12 +15,11 @@ from policy_engine.resolver.request import Request
 from policy_engine.runtime.compiled import kind_of
 from policy_engine.runtime.context import Context
 from policy_engine.runtime.options import SessionSpec, obstacle
-from policy_engine.runtime.settings import THREADS, fallback_for
+from policy_engine.runtime.settings import STOP_SPINNING, THREADS, fallback_for
 from policy_engine.types.plan import Candidate, Plan
 from policy_engine.types.trial import PASSING, Status, Trial, winner_of
 
 Failures = Mapping[str, tuple[Status, str]]  # by candidate: why it did not open in this process
-STOP_SPINNING = {"session.force_spinning_stop": "1"}
 UNCHECKED = "This choice was proven on seeded inputs only: it could not be checked on the given ones."
 _REJECTED = "live traffic was slower on it, or failed"
 
@@ -69,7 +68,7 @@ class Selection(NamedTuple):
 
     def without_spinning(self) -> "Selection":
         """Return it with a pool that stops spinning when a run ends."""
-        note = "Its threads stop spinning after each run, which is faster beside the other models."
+        note = "Its threads stop spinning after each run, which is faster for the rest of the program."
         return self._replace(spec=self.spec.adding(config=STOP_SPINNING), notes=(*self.notes, note))
 
 
@@ -121,6 +120,9 @@ def select(
         notes += (
             f"{winner.candidate} fails on empty inputs, so the session's `run` gives those to the CPU.",
         )
+    if record.under_load and winner and record.winner and winner.candidate == record.winner.candidate:
+        workers, speedup = record.under_load
+        notes += (f"{workers} busy workers serve {speedup:.2f} times as many requests as on plain ORT.",)
     own_warnings = (*record.workaround_reasons, *record.warnings)
     warnings = [f"{name}: {warning}" for warning in own_warnings]
     if not winner:

@@ -14,7 +14,7 @@ from policy_engine.model.workload import Workload
 from policy_engine.registry.guard import run_guarded
 from policy_engine.registry.plugins import PLUGIN_TIME_LIMIT, load_registry
 from policy_engine.runtime.options import SessionSpec
-from policy_engine.runtime.settings import layer, overlaps
+from policy_engine.runtime.settings import layer, overlaps, without
 from policy_engine.types import declarations
 from policy_engine.types.config import Config, TransformVersion
 from policy_engine.types.declarations import Facts, Provider, Settings, Transform
@@ -120,6 +120,11 @@ class Context(NamedTuple):
         threads = Settings(session={"intra_op_num_threads": self.threads})
         needed = [Settings(session=self.providers[link.provider].session) for link in candidate.chain]
         return layer(threads, self._defaults(candidate), self.workaround, *needed)
+
+    def with_threads(self, candidate: Candidate, threads: int) -> Settings:
+        """Return what changes for a candidate that gets fewer threads, unless someone has set that."""
+        change = without(self._replace(threads=threads).untuned(candidate), self.untuned(candidate))
+        return layer(*self._open_to_tuning(candidate, [change]))
 
     def variants(self, candidate: Candidate) -> list[list[Settings]]:
         """Return the changes worth trying, in groups of alternatives."""

@@ -7,6 +7,7 @@ from policy_engine.errors import ModelError, PolicyEngineError
 
 MINIMUM = (1, 24, 1)
 INSTALL = "pip install onnxruntime (or onnxruntime-gpu for NVIDIA); the extras cpu and gpu do the same"
+_RELEASES_GIL = (1, 31)  # from this version on, other threads run while a session opens
 IN_WORKER = "_ORT_POLICY_TRIAL"  # the variable that marks the engine's own child processes
 UNPATCHED_INIT = "_ort_policy_init"  # where a patch keeps the `__init__` that it replaces
 _REPAIR = (
@@ -26,11 +27,19 @@ def import_ort() -> Any:
         if isinstance(error, ModuleNotFoundError) and error.name == "onnxruntime":
             raise PolicyEngineError("ONNX Runtime is not installed", INSTALL) from error
         raise PolicyEngineError(f"ONNX Runtime cannot be imported: {error}", _REPAIR) from error
-    if tuple(int(part) for part in version.split(".") if part.isdigit()) < MINIMUM:
+    if _numbers(version) < MINIMUM:
         raise PolicyEngineError(
             f"ONNX Runtime {version} is too old", "upgrade it to " + ".".join(map(str, MINIMUM)) + " or later"
         )
     return onnxruntime
+
+
+def holds_gil_while_opening() -> bool:
+    return _numbers(import_ort().__version__) < _RELEASES_GIL
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in version.split(".") if part.isdigit())
 
 
 def session_class() -> Any:

@@ -9,6 +9,8 @@ from typing import Any
 
 from policy_engine.model.pin import rewrite_inputs
 from policy_engine.model.workload import is_empty
+from policy_engine.runtime.async_runs import with_own_async
+from policy_engine.runtime.interruption import interruptible
 from policy_engine.runtime.options import (
     CPU_ORT_NAME,
     DATA_FOLDER,
@@ -18,6 +20,7 @@ from policy_engine.runtime.options import (
     session_options,
 )
 from policy_engine.runtime.ort import new_session, session_class
+from policy_engine.threads import start_hidden
 from policy_engine.types.declarations import Provider
 
 _RUN_METHODS = ("run", "run_with_ort_values", "run_with_iobinding", "run_with_ortvaluevector")
@@ -32,16 +35,18 @@ def open_session(model: str | bytes, spec: SessionSpec, providers: Mapping[str, 
     one_at_a_time = one_thread or any(provider.one_run_at_a_time for provider in wanted)
     call = _on_one_thread if one_thread else partial(_locked, threading.RLock())
     has_pool = spec.candidate.session.get("intra_op_num_threads") != 1
-    session = call(
-        new_session,
-        session_class() if has_pool and not one_at_a_time else _with_own_worker(session_class()),
-        model,
-        session_options(spec, providers),
-        # A list here would discard the providers on the options.
-        providers=None if wanted else [CPU_ORT_NAME],
-        enable_fallback=False,
-        read_config_from_model=0,
-    )
+    options = session_options(spec, providers)
+    with interruptible(partial(options.set_load_cancellation_flag, True)):
+        session = call(
+            new_session,
+            session_class() if has_pool and not one_at_a_time else with_own_async(session_class()),
+            model,
+            options,
+            # A list here would discard the providers on the options.
+            providers=None if wanted else [CPU_ORT_NAME],
+            enable_fallback=False,
+            read_config_from_model=0,
+        )
     for provider in wanted:
         if provider.ort_name not in session.get_providers():
             raise Unavailable(f"{provider.name} did not attach: ORT made the session without it")
@@ -77,31 +82,6 @@ def _with_retry(plain: Any) -> Any:
     return type("InferenceSession", (plain,), {"run": run})
 
 
-@cache
-def _with_own_worker(plain: type) -> Any:
-    """Return a session class whose run_async needs no pool, and so waits its turn like any other run."""
-
-    def run_async(
-        self: Any, output_names: Any, input_feed: Any, callback: Any, user_data: Any, run_options: Any = None
-    ) -> None:
-        from concurrent.futures import ThreadPoolExecutor
-
-        def work() -> None:
-            try:
-                outputs, error = self.run(output_names, input_feed, run_options), ""
-            except Exception as raised:
-                outputs, error = [], str(raised)
-            callback(outputs, user_data, error)
-
-        required = [tensor.name for tensor in self.get_inputs() if not tensor.type.startswith("optional")]
-        if missing := [name for name in required if name not in input_feed]:
-            raise ValueError(f"Required inputs ({missing}) are missing from input feed ({list(input_feed)}).")
-        # By process, since a forked child has none of its parent's threads.
-        vars(self).setdefault(f"_worker_{os.getpid()}", ThreadPoolExecutor(1)).submit(work)
-
-    return type("InferenceSession", (plain,), {"run_async": run_async})
-
-
 def _locked(lock: Any, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     with lock:
         return function(*arguments, **keywords)
@@ -133,5 +113,5 @@ def _jobs(_process: int) -> "queue.SimpleQueue[Callable[[], None]]":
         while True:
             jobs.get()()
 
-    threading.Thread(target=work, name="ort-policy-provider", daemon=True).start()
+    start_hidden(work)
     return jobs

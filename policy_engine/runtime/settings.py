@@ -12,6 +12,8 @@ THREADS = "intra_op_num_threads"
 BUFFER_REUSE = "enable_mem_reuse"
 DISABLED_PASSES = "optimization.disable_specified_optimizers"
 EXACT_INT8 = "session.x64quantprecision"
+NO_SPINNING = {"session.intra_op.allow_spinning": "0"}
+STOP_SPINNING = {"session.force_spinning_stop": "1"}  # they spin during a run, and not after it
 _SECTIONS = ("options", "session", "config")
 _LIMITS = ("thread", "spin", "arena", "mem_pattern", "prepacking")  # in the names of such settings
 

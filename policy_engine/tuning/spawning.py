@@ -10,6 +10,7 @@ import sys
 
 from policy_engine.errors import PolicyEngineError
 from policy_engine.runtime.ort import IN_WORKER
+from policy_engine.tuning.detached import Detached
 
 # -P keeps the working folder from shadowing the standard library before the parent's path is in place.
 _BOOTSTRAP = (
@@ -23,19 +24,24 @@ class CannotStart(PolicyEngineError):
     """The system refuses another process or thread."""
 
 
-def start() -> "subprocess.Popen[bytes]":
-    """Start a process that runs `worker_main` on its standard streams."""
+def start(detached: bool) -> "subprocess.Popen[bytes] | Detached":
+    """Start a process that runs `worker_main` on its standard streams: if `detached`, as no child of ours."""
     path = json.dumps([entry for entry in sys.path if isinstance(entry, str)])
     flags = [flag for name, flag in _INHERITED_FLAGS.items() if getattr(sys.flags, name)]
+    arguments = ["-P", *flags, "-c", _BOOTSTRAP, path]
     # numpy's own pool would only slow the start and compete for the cores.
-    environment = {"ORT_DISABLE_TELEMETRY": "1", **os.environ, "OPENBLAS_NUM_THREADS": "1", IN_WORKER: "1"}
+    variables = {"OPENBLAS_NUM_THREADS": "1", IN_WORKER: "1"}
+    if detached and sys.platform == "linux":
+        with contextlib.suppress(OSError):  # a child has to do
+            return Detached([sys.executable, *arguments], variables)
+    environment = {"ORT_DISABLE_TELEMETRY": "1", **os.environ, **variables}
     python = sys.executable
     if sys.platform == "win32" and sys.prefix != sys.base_prefix:
         # A venv's python.exe only launches the real one, whose process we need.
         environment["__PYVENV_LAUNCHER__"], python = python, vars(sys)["_base_executable"]
     try:
         return subprocess.Popen(
-            [python, "-P", *flags, "-c", _BOOTSTRAP, path, str(os.getpid())],
+            [python, *arguments, str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

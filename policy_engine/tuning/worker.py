@@ -18,6 +18,7 @@ from policy_engine.errors import PolicyEngineError
 from policy_engine.facts.cgroups import available_memory, memory_limit
 from policy_engine.facts.hosts import LocalHost
 from policy_engine.model.watched_files import ModelChanged
+from policy_engine.threads import start_hidden
 from policy_engine.tuning.spawning import CannotStart, kill_with_parent, start
 from policy_engine.tuning.worker_calls import close_session
 from policy_engine.tuning.worker_main import GREETING
@@ -65,8 +66,8 @@ class WorkerError(Exception):
 class Worker:
     """Calls functions in another process. Only an explicit reply counts as success."""
 
-    def __init__(self) -> None:
-        self._process = start()
+    def __init__(self, detached: bool = False) -> None:
+        self._process = start(detached)
         self._kill_handles = kill_with_parent(self._process.pid)
         self.is_closed = False
         self._is_idle = False  # it has answered its last call
@@ -74,12 +75,10 @@ class Worker:
         self._replies: queue.SimpleQueue[tuple[Status, Any] | None] = queue.SimpleQueue()
         self._output: deque[bytes] = deque(maxlen=8)
         # Threads do the pipe work, so that a child which hangs or floods can never block the caller.
-        self._pumps: list[threading.Thread] = []
+        self._pumps: list[threading.Event] = []
         try:
             for pump in (self._write, self._read, self._drain):
-                thread = threading.Thread(target=pump, daemon=True)
-                thread.start()
-                self._pumps.append(thread)
+                self._pumps.append(start_hidden(pump))
         except RuntimeError as error:
             self.close()
             self._process.__exit__(None, None, None)
@@ -159,7 +158,12 @@ class Worker:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(_PARTING)
         for pump in self._pumps:
-            pump.join(0.5)
+            pump.wait(0.5)
+
+    def disown(self) -> None:
+        """In a forked child: leave the process to the parent, whose death must still end it."""
+        self.is_closed = True
+        self._kill_handles.close()
 
     def _signal(self, name: str) -> None:
         if sys.platform != "win32" and self._process.returncode is None:

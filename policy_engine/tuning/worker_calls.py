@@ -1,7 +1,6 @@
 """What a worker does with its one session."""
 
 import contextlib
-import glob
 import math
 import os
 import sys
@@ -10,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from policy_engine.facts.usage import ALL_THREADS, THIS_THREAD, waited
 from policy_engine.model.inspection import all_nodes, parse
 from policy_engine.model.perturbation import Perturbation, perturb_weights
 from policy_engine.model.watched_files import WatchedFile, read_unchanged
@@ -22,8 +22,6 @@ from policy_engine.runtime.session import open_session, with_data_of
 from policy_engine.tuning.placement import Placement, logged_by, logged_placement, recorded_placement
 from policy_engine.tuning.stats import Block
 from policy_engine.types.declarations import Provider
-
-_THIS_THREAD, _ALL_THREADS = "thread-self", "self/task/*"
 
 
 class Opening(NamedTuple):
@@ -143,7 +141,7 @@ def time_block(timed: Sequence[int], seconds: float, concurrency: int, wake: boo
     feeds = [_state.feeds[index] for index in timed]
     if wake:  # the first run after a pause finds cold caches and sleeping threads
         _state.session.run(None, feeds[0])
-    waited_before, used_before = _waited(_ALL_THREADS), _cpu_time_of_all()
+    waited_before, used_before = waited(ALL_THREADS), _cpu_time_of_all()
     cpu_before, started = time.process_time(), time.perf_counter()
     if concurrency == 1:
         passes = _run_until(feeds, started + seconds)
@@ -155,7 +153,7 @@ def time_block(timed: Sequence[int], seconds: float, concurrency: int, wake: boo
             passes = [times for part in parts for times in part]
     wall, cpu = time.perf_counter() - started, time.process_time() - cpu_before
     others = math.inf if used_before is None else (_cpu_time_of_all() or 0) - used_before - cpu
-    return Block(passes, wall, cpu, max(0.0, _waited(_ALL_THREADS) - waited_before), others)
+    return Block(passes, wall, cpu, max(0.0, waited(ALL_THREADS) - waited_before), others)
 
 
 def device_memory() -> DeviceMemory | None:
@@ -198,19 +196,10 @@ def _open(opening: Opening, open_it: Callable[[], Any]) -> Opened:
 
 def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
     """Return the result, and the seconds that it took without the wait for a CPU."""
-    waited_before, started = _waited(_THIS_THREAD), time.perf_counter()
+    waited_before, started = waited(THIS_THREAD), time.perf_counter()
     result = call()
     seconds = time.perf_counter() - started
-    return result, max(seconds / 100, seconds - (_waited(_THIS_THREAD) - waited_before))
-
-
-def _waited(threads: str) -> float:
-    """Return how long these threads have been ready to run without a CPU. Only Linux tells."""
-    nanoseconds = 0
-    for path in glob.glob(f"/proc/{threads}/schedstat"):
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            nanoseconds += int(file.read().split()[1])
-    return nanoseconds / 1e9
+    return result, max(seconds / 100, seconds - (waited(THIS_THREAD) - waited_before))
 
 
 def _cpu_time_of_all() -> float | None:

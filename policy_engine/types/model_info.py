@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-_RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial", "Sampling")
+RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial", "Sampling")
 _QUANTIZED_OPERATORS = ("uantize", "QLinear", "Integer", "NBits", "QGemm")
 
 
@@ -36,7 +36,7 @@ class ModelInfo(NamedTuple):
     @property
     def is_random(self) -> bool:
         """Whether it has an operator that draws random numbers."""
-        return any(op.startswith(_RANDOM_OPERATORS) for op in self.ops)
+        return any(op.startswith(RANDOM_OPERATORS) for op in self.ops)
 
     @property
     def is_quantized(self) -> bool:

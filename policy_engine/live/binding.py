@@ -1,0 +1,177 @@
+"""IOBindings of live sessions. ORT's belong to one session, so these note their calls, and can move."""
+
+import ctypes
+import inspect
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, wraps
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from policy_engine.live.backend import Backend
+from policy_engine.live.dispatcher import Dispatcher
+from policy_engine.runtime.async_runs import snapshot
+from policy_engine.runtime.ort import import_ort
+
+if TYPE_CHECKING:
+    from onnxruntime import IOBinding as _Plain
+else:
+    _Plain = import_ort().IOBinding
+
+DISPATCHER = "_ort_policy_dispatcher"  # the attribute of a live session
+_DTYPES = {"float": "float32", "double": "float64"}  # ORT's other names are NumPy's
+
+
+class _Bound(NamedTuple):
+    """One call that bound a tensor."""
+
+    method: str
+    arguments: dict[str, Any]
+    value: Any = None  # an array or an OrtValue; None where the caller gave an address, or nothing
+
+    @property
+    def address(self) -> int | None:
+        """That of its first element, if it has any."""
+        if self.value is None:
+            return self.arguments.get("buffer_ptr") if math.prod(self.arguments.get("shape") or ()) else None
+        if isinstance(self.value, np.ndarray):
+            return self.value.ctypes.data if self.value.size else None
+        is_tensor = hasattr(self.value, "is_tensor") and self.value.is_tensor()
+        return self.value.data_ptr() if is_tensor and math.prod(self.value.shape()) else None
+
+
+class _Feed(Mapping[str, Any]):
+    """The bound inputs. Those given by address are made arrays only when someone asks for them."""
+
+    def __init__(self, inputs: Mapping[str, _Bound], session: Any) -> None:
+        self._inputs = inputs
+        self._session = session
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._inputs)
+
+    def __len__(self) -> int:
+        return len(self._inputs)
+
+    def __getitem__(self, name: str) -> Any:
+        if (bound := self._inputs[name]).value is not None:
+            return bound.value
+        shape, element = tuple(bound.arguments["shape"]), bound.arguments["element_type"]
+        if isinstance(element, int):  # ONNX's number for the type, which the input then has too
+            written = next(tensor.type for tensor in self._session.get_inputs() if tensor.name == name)[7:-1]
+            element = _DTYPES.get(written, written)
+        memory = ctypes.c_char * (math.prod(shape) * np.dtype(element).itemsize)
+        return np.ndarray(shape, element, memory.from_address(bound.address) if bound.address else memory())
+
+
+class LiveBinding(_Plain):  # type: ignore[misc]
+    """An IOBinding that follows its session through a switch. Until it is used, it holds no ORT session."""
+
+    def begin(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher = dispatcher
+        self._inner: Any = None  # ORT's
+        self._owner: Any = None  # the session of that
+        self._inputs: dict[str, _Bound] = {}
+        self._outputs: dict[str, _Bound] = {}  # in ORT's order
+        self._unallocated: set[str] = set()  # outputs that ORT allocates at the next run, and then reuses
+
+    def run(self, options: Any) -> None:
+        def call(backend: Backend) -> None:
+            self._move_to(backend.session)
+            if (
+                backend.is_accelerated
+            ):  # it may have copied the inputs, which the caller may since have changed
+                self._repeat(self._inputs)
+            backend.session.run_with_iobinding(self._inner, options)
+            self._unallocated.clear()
+
+        if not self.dispatcher.is_tied and self._writes_over_an_input():
+            # What such a run computes depends on the order of its nodes.
+            self.dispatcher.tie("its caller binds an input and an output to one buffer", as_asked=True)
+        feed = _Feed(self._inputs, self.dispatcher.backend.session)
+        self.dispatcher.call(call, list(self._outputs), feed)
+
+    def clear_binding_inputs(self) -> None:
+        self.inner().clear_binding_inputs()
+        self._inputs.clear()
+
+    def clear_binding_outputs(self) -> None:
+        self.inner().clear_binding_outputs()
+        self._outputs.clear()
+
+    def bind(self, method: str, arguments: dict[str, Any]) -> None:
+        name, value = arguments["name"], arguments.get("ortvalue", arguments.get("arr_on_cpu"))
+        device = value.device_name() if hasattr(value, "device_name") else arguments.get("device_type", "cpu")
+        if device != "cpu":
+            self._move_to(self.dispatcher.tie("its caller binds memory on a device"))
+        if "arr_on_cpu" in arguments:
+            arguments["arr_on_cpu"] = value = snapshot({name: value})[name]
+        getattr(self.inner(), method)(**arguments)
+        (self._inputs if "input" in method else self._outputs)[name] = _Bound(method, arguments, value)
+        if "output" in method:
+            self._unallocated.add(name)
+
+    def inner(self) -> Any:
+        if self._inner is None:
+            self._move_to(self.dispatcher.backend.session)
+        return self._inner
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "dispatcher" not in vars(self):
+            raise AttributeError(f"'IOBinding' object has no attribute {name!r}")
+        getattr(self.inner(), name)  # one that ORT's lacks too is no reason to stay
+        self._move_to(self.dispatcher.tie(f"its caller uses `{name}` of an IOBinding"))
+        return getattr(self._inner, name)
+
+    def _writes_over_an_input(self) -> bool:
+        written = {bound.address for bound in self._outputs.values()} - {None}
+        return bool(written) and any(bound.address in written for bound in self._inputs.values())
+
+    def _move_to(self, session: Any) -> None:
+        if session is self._owner:
+            return
+        old, self._inner, self._owner = self._inner, _Plain(session), session
+        self._repeat(self._inputs)
+        self._repeat(self._outputs)
+        for index, name in enumerate(self._outputs):
+            if name not in self._unallocated:  # the caller may read the next result from the same buffer
+                value = import_ort().OrtValue(old.get_outputs_as_ortvaluevector()[index])
+                self._inner.bind_ortvalue_output(name, value)
+
+    def _repeat(self, calls: Mapping[str, _Bound]) -> None:
+        for method, arguments, _ in calls.values():
+            getattr(self._inner, method)(**arguments)
+
+
+def _passed_on(name: str) -> Callable[..., Any]:
+    plain = getattr(_Plain, name)
+    parameters = list(inspect.signature(plain).parameters)[1:]
+
+    @wraps(plain)
+    def method(self: LiveBinding, *arguments: Any, **keywords: Any) -> Any:
+        if name.startswith("bind_") and (arguments or "name" in keywords):
+            return self.bind(name, dict(zip(parameters, arguments, strict=False), **keywords))
+        return getattr(self.inner(), name)(*arguments, **keywords)
+
+    return method
+
+
+@cache
+def watch_bindings() -> None:
+    """From now on, make each new IOBinding of a live session on the CPU a live one."""
+    for name in dir(_Plain):
+        if not name.startswith("_") and name not in vars(LiveBinding):
+            setattr(LiveBinding, name, _passed_on(name))
+    plain_init = _Plain.__init__
+
+    @wraps(plain_init)
+    def init(self: Any, session: Any) -> None:
+        dispatcher = getattr(session, "__dict__", {}).get(DISPATCHER)
+        if dispatcher and type(self) is _Plain and not dispatcher.is_tied:
+            self.__class__ = LiveBinding
+            self.begin(dispatcher)
+        else:
+            plain_init(self, session)
+
+    _Plain.__init__ = init

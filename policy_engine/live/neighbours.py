@@ -1,0 +1,83 @@
+"""Watches who else wants a session's cores: other workers, and the program's own threads."""
+
+import os
+import sys
+import time
+from typing import NamedTuple
+
+from policy_engine.cache.digests import digest
+from policy_engine.facts.hosts import LocalHost
+from policy_engine.facts.usage import ALL_THREADS, waited
+from policy_engine.live import sharing
+from policy_engine.live.session_list import Listed, other_sessions
+from policy_engine.live.sharing import Pool, Reading
+from policy_engine.resolver.context import thread_budget
+from policy_engine.resolver.resolver import Resolver
+
+# A process crowds itself if it uses this much of its cores, while its threads wait this much of the time.
+_CROWDED_USE, _CROWDED_WAIT = 0.75, 0.15
+
+
+class _Usage(NamedTuple):
+    time: float
+    used: float  # CPU seconds
+    waited: float
+
+
+class Neighbours:
+    """The pool that one session should have, as its surroundings change."""
+
+    def __init__(self, resolver: Resolver | None) -> None:
+        facts = resolver.host().facts if resolver else {}
+        self._threads = thread_budget(resolver.options, facts) if resolver else 1
+        self._is_told = bool(resolver and resolver.options.workers > 1)  # so there is nothing to find out
+        self.cores = _cores_id(has_quota="cpu.quota" in facts)
+        self.pool = Pool(share=self._threads if self._is_told else None)
+        self.most_running = 1  # workers that have had requests at one time
+        self._is_one_tuning = False  # of the other workers
+        self._has_seen_load = False
+        self._reading: Reading | None = None
+        self._usage: _Usage | None = None
+
+    @property
+    def are_busy(self) -> bool:
+        """Whether the workers leave no time to measure in."""
+        return self.pool.share is not None and not self._is_told
+
+    @property
+    def leave_time_to_tune(self) -> bool:
+        is_calm = self.pool.workers == 1 or (self._has_seen_load and not self.are_busy)
+        return is_calm and not self._is_one_tuning
+
+    def look(self, own: Listed) -> None:
+        """Count the workers, and see how busy they are."""
+        others = other_sessions()
+        now = Reading(time.monotonic(), own.runs, sharing.seconds_by_worker(own, others))
+        self._is_one_tuning = any(other.state == "tuning" and other.file in now.seconds for other in others)
+        self.most_running = max(self.most_running, sum(seconds > 0 for seconds in now.seconds.values()))
+        if self._is_told or self._threads == 1:
+            return
+        self.pool = self.pool._replace(workers=len(now.seconds))
+        if self._reading is None:
+            self._reading = now if own.runs else None
+        elif sharing.is_conclusive(self.pool, self._reading, now):
+            share = sharing.share_of(self._threads, self.pool, self._reading, now)
+            self.pool, self._reading, self._has_seen_load = self.pool._replace(share=share), now, True
+
+    def is_crowded(self) -> bool:
+        """Return whether the program's threads have kept each other from the cores since the last call."""
+        before, now = self._usage, _Usage(time.monotonic(), time.process_time(), waited(ALL_THREADS))
+        self._usage = now
+        if before is None or now.time == before.time:
+            return False
+        window = now.time - before.time
+        is_full = now.used - before.used >= _CROWDED_USE * self._threads * window
+        return is_full and now.waited - before.waited >= _CROWDED_WAIT * window
+
+    def forked(self) -> None:
+        self._reading = self._usage = None
+
+
+def _cores_id(has_quota: bool) -> str:
+    affinity = os.sched_getaffinity(0) if sys.platform == "linux" else None
+    return digest(affinity, LocalHost().read("/proc/self/cgroup") if has_quota else None)
