@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from policy_engine.live.learn import Lesson
 
 FORMAT = 1
-_ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, name)]
+_ENDINGS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")]
 _NO_SESSION = (
     "the program opened no ONNX Runtime session that ort-policy could see. Its Python must be able to "
     "import ort-policy, and must read PYTHONPATH"
@@ -49,7 +49,7 @@ def learn(
     """Run a program once, then tune the models that it used.
 
     Each model is tuned on the inputs that the program sent. The results are cached for `run`. For a
-    server, send it typical requests and then press Ctrl-C.
+    server, send it typical requests and then press Ctrl-C, or send this command SIGTERM or SIGINT.
 
     Example: ort-policy learn -- python app.py sample.png
     """
@@ -96,33 +96,50 @@ def learn(
 
 
 def _run(command: Sequence[str], environment: dict[str, str], as_json: bool) -> tuple[int, bool]:
-    """Return the command's exit status, and whether Ctrl-C ended it, which is how a server is ended."""
-    received: list[int] = []
+    """Return the command's exit status, and whether it was asked to stop, which is how a server is ended."""
+    received: set[int] = set()
     try:
         process = subprocess.Popen(command, env=environment, stdout=2 if as_json else None, close_fds=False)
     except OSError as error:
         cannot_start(command[0], error)
 
-    def pass_on(number: int, _: object) -> None:
-        received.append(number)
-        is_from_terminal = number == signal.SIGINT and (
-            sys.platform == "win32" or any(map(os.isatty, range(3)))
-        )
+    def pass_on(number: int, is_from_terminal: bool) -> None:
+        received.add(number)
         if not is_from_terminal:  # which sends it to the command too
             process.send_signal(number)
 
-    with _handling([signal.SIGINT, *_ENDINGS], pass_on):
+    with _handling(_ENDINGS, lambda number, _: pass_on(number, number == signal.SIGINT and _in_foreground())):
+        if sys.platform == "linux":  # which tells who sent a signal, though not to a handler
+            while process.poll() is None:
+                sent = signal.sigtimedwait([signal.SIGINT], 0.1)
+                if sent and sent.si_signo == signal.SIGINT:  # after Ctrl-Z, Python may return an unfilled one
+                    pass_on(signal.SIGINT, is_from_terminal=sent.si_code > 0)
         status = process.wait()
-    for number in set(received) & set(_ENDINGS):
+    for number in received - {signal.SIGINT, signal.SIGTERM}:
         sys.exit(128 + number)
     if received:
-        click.echo("tuning on what was seen; Ctrl-C again stops that", err=True)
+        click.echo("tuning on what was seen; another Ctrl-C or SIGTERM stops that", err=True)
     return status if status >= 0 else 128 - status, bool(received)
+
+
+def _in_foreground() -> bool:
+    """Return whether a terminal's Ctrl-C reaches this process."""
+    if sys.platform != "win32":
+        try:
+            with open("/dev/tty", "rb", buffering=0) as terminal:
+                return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+        except OSError:
+            return False
+    return True
 
 
 @contextlib.contextmanager
 def _handling(numbers: Sequence[int], handler: Callable[[int, Any], None]) -> Iterator[None]:
-    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
+    """What is ignored stays so, as under nohup, except SIGINT, which a script's `&` ignores unasked.
+
+    A command that starts meanwhile gets the default action for each signal that is handled.
+    """
+    heeded = [each for each in numbers if each == signal.SIGINT or signal.getsignal(each) != signal.SIG_IGN]
     before = {number: signal.signal(number, handler) for number in heeded}
     try:
         yield

@@ -1,11 +1,14 @@
 """`ort-policy run` and `learn`, around real Python processes."""
 
 import ast
+import contextlib
+import fcntl
 import json
 import os
 import signal
 import subprocess
 import sys
+import termios
 import textwrap
 import venv
 from pathlib import Path
@@ -17,6 +20,7 @@ from policy_engine.cli.launcher import STARTUP
 from policy_engine.runtime.ort import IN_WORKER
 from tests.integration.resolver.test_transforms import save
 from tests.support.commands import COMMAND, ROOT, cli, command
+from tests.support.processes import eventually, parent_and_state
 
 PRELUDE = """
 import os, sys
@@ -27,8 +31,6 @@ def ask(session, rows=1):
 def is_live(session):
     return hasattr(session, "decision")
 """
-# A shell's background job ignores Ctrl-C, and so would its children.
-AT_A_TERMINAL = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
 
 
 def python(code, *arguments, prelude=PRELUDE):
@@ -213,33 +215,96 @@ def test_learn_says_when_it_saw_no_session():
     assert json.loads(done.stdout) == {"version": 1, "exit_status": 0, "models": []}
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 0), (signal.SIGTERM, 143)])
-def test_ctrl_c_ends_only_the_command_and_sigterm_all(number, status, small, by_rules, scratch):
-    code = """
-        import select
-        ask(InferenceSession(sys.argv[1]))
-        print("ready", flush=True)
-        # Python handles a signal that comes just before a blocking call only once that call returns.
-        while not select.select([sys.stdin], [], [], 0.1)[0]:
-            pass
-    """
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(
-        [*COMMAND, "learn", *python(code, small)], text=True, **pipes, **AT_A_TERMINAL
-    ) as process:
+# Python handles a signal that comes just before a blocking call only once that call returns.
+SERVER = """
+    import time
+    ask(InferenceSession(sys.argv[1]))
+    print("ready", flush=True)
+    for _ in range(600):
+        time.sleep(0.1)
+"""
+# It stays a while after a SIGINT, to see whether another follows.
+COUNTING_SERVER = """
+    import signal
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    print("ready", flush=True)
+    count = 0
+    while signal.sigtimedwait([signal.SIGINT], 1 if count else 30):
+        count += 1
+    print(count)
+"""
+
+
+def ignoring(*numbers):
+    """How to start a process that ignores these, and no other ending."""
+
+    def prepare():
+        for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+            signal.signal(number, signal.SIG_IGN if number in numbers else signal.SIG_DFL)
+
+    return {"preexec_fn": prepare}
+
+
+@contextlib.contextmanager
+def learning(program, **keywords):
+    """`learn`, once its program is ready."""
+    start = [*COMMAND, "learn", *program]
+    with subprocess.Popen(start, text=True, stdout=subprocess.PIPE, **keywords) as process:
         assert process.stdout.readline() == "ready\n"
+        yield process
+
+
+@pytest.mark.parametrize(
+    ("number", "ignored"),
+    [(signal.SIGINT, ()), (signal.SIGINT, [signal.SIGINT]), (signal.SIGTERM, [signal.SIGINT])],
+    ids=["SIGINT", "SIGINT in the background", "SIGTERM in the background"],
+)
+def test_sigint_or_sigterm_ends_the_command_and_the_tuning_follows(number, ignored, small, by_rules):
+    with learning(python(SERVER, small), **ignoring(*ignored)) as process:
+        process.send_signal(number)
+        assert process.wait(30) == 0 and "small" in process.stdout.read()
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGQUIT])
+def test_sighup_or_sigquit_ends_all_and_leaves_no_samples(number, small, by_rules, scratch, tmp_path):
+    with learning(python(SERVER, small), cwd=tmp_path, **ignoring()) as process:
         [folder] = scratch.glob("ort-policy-*")
         assert folder.stat().st_mode & 0o077 == 0
         process.send_signal(number)
-        assert process.wait(60) == status
-        assert ("small" in process.stdout.read()) == (status == 0)
+        assert (process.wait(30), process.stdout.read()) == (128 + number, "")
     assert not folder.exists()
 
 
-def test_ctrl_c_during_the_tuning_leaves_no_samples(small, scratch):
-    learn = [*COMMAND, "learn", *python("ask(InferenceSession(sys.argv[1]))", small)]
-    with subprocess.Popen(learn, text=True, stderr=subprocess.PIPE, **AT_A_TERMINAL) as process:
-        assert process.stderr.readline().startswith("[1/1] small: ")
-        process.send_signal(signal.SIGINT)
-        assert process.wait(60) == 130
+def test_sighup_stays_ignored_under_nohup(small, by_rules):
+    with learning(python(SERVER, small), **ignoring(signal.SIGHUP)) as process:
+        process.send_signal(signal.SIGHUP)
+        process.terminate()
+        assert process.wait(30) == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who sent a signal")
+@pytest.mark.parametrize("sender", ["kill", "the terminal"])
+def test_at_a_terminal_the_command_gets_a_sigint_once(sender):
+    keyboard, terminal = os.openpty()
+    in_front = {"start_new_session": True, "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)}
+    with (
+        open(keyboard, "wb", buffering=0) as keys,
+        open(terminal, "rb") as stdin,
+        learning(python(COUNTING_SERVER, prelude=""), stdin=stdin, **in_front) as process,
+    ):
+        eventually(lambda: parent_and_state(process.pid)[1] == "S")  # it has begun to wait
+        if sender == "kill":
+            process.send_signal(signal.SIGINT)
+        else:
+            keys.write(b"\x03")
+        assert process.communicate(timeout=60)[0] == "1\n"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_second_signal_stops_the_tuning_and_leaves_no_samples(number, small, scratch):
+    with learning(python(SERVER, small), stderr=subprocess.PIPE, **ignoring(signal.SIGINT)) as process:
+        process.send_signal(number)
+        assert any(line.startswith("[1/1] small: ") for line in process.stderr)
+        process.send_signal(number)
+        assert process.wait(60) == 128 + number
     assert not list(scratch.glob("ort-policy-*"))
