@@ -38,6 +38,8 @@ class Listed(NamedTuple):
     folder: str
     rewritten: bool
     seeded: bool  # it was measured without real inputs
+    speedup: float | None
+    path: str | None
 
 
 class Freed(NamedTuple):
@@ -137,6 +139,8 @@ def _held(store: Store) -> Iterator[_Held]:
             folder=os.path.dirname(stored.root),
             rewritten=is_rewritten(winner),
             seeded=record.rank < records.Rank.REAL,
+            speedup=record.speedup,
+            path=record.path,
         )
         yield _Held(listed, stored.root, name, compiled)
 

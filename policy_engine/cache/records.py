@@ -62,6 +62,7 @@ class Record(NamedTuple):
     to_make: Mapping[str, Any] | None = None
     rejected: float | None = None  # when a live session found its winner slow or failing
     stops_spinning: bool | None = None  # whether that is better beside the other models of a live process
+    path: str | None = None  # where the model was, for listings; it is never published
     source: str = "cache"  # or measured, rules or forced; not stored
 
     @property
@@ -72,6 +73,12 @@ class Record(NamedTuple):
     @property
     def winner(self) -> Trial | None:
         return winner_of(self.trials)
+
+    @property
+    def speedup(self) -> float | None:
+        """The winner's gain over the baseline, if that was confirmed and still stands."""
+        winner = self.winner
+        return winner.speedup if winner and self.confirmed and self.rejected is None else None
 
     @property
     def has_workaround(self) -> bool:

@@ -81,7 +81,7 @@ def _is_under(record: Record, policy: Policy, vocabulary: Vocabulary) -> bool:
 
 
 def _for_others(record: Record) -> Record:
-    """Return it without its files, and without error messages, which may quote paths and inputs."""
+    """Return it without its files and path, and without error messages, which may quote paths and inputs."""
     has_siblings = any(part.startswith("model of ") for part in record.key)
     return record._replace(
         trials=tuple(map(_without_errors, record.trials)),
@@ -89,6 +89,7 @@ def _for_others(record: Record) -> Record:
         warnings=(_WARNED,) if record.warnings else (),
         workaround_reasons=(_WORKED_AROUND,) if record.workaround_reasons else (),
         guess=None,
+        path=None,
         compiled=None,
         transformed=None,
         signature=record.signature if has_siblings else None,

@@ -76,6 +76,7 @@ class Context(NamedTuple):
             transforms=self.transforms if record.trials and self.can_store_models else {},
             workaround=self.workaround,
             workaround_reasons=self.workaround_reasons,
+            path=self.model.given if isinstance(self.model.given, str) else None,
         )
 
     def with_workaround(self, settings: Settings, *reasons: str) -> "Context":

@@ -170,3 +170,10 @@ def test_a_hosts_own_finding_prevails_unless_it_is_weaker(status, changes, preva
     theirs = Record({"model": "m", "expected outputs": None}, "m", 2.0, (CHOSEN,), Rank.REAL)
     mine = theirs._replace(**{"created": 3.0, "trials": (replace(CHOSEN, status=status),), **changes})
     assert with_published([mine], [theirs]) == [mine if prevails else theirs]
+
+
+def test_a_models_path_is_not_published(fleet, record, model):
+    assert record.path == str(model) and publish(fleet, record).exit_code == 0
+    fleet.pulled()
+    [carried_record] = published.read(carried(fleet).read_bytes(), record.key)
+    assert carried_record.path is None

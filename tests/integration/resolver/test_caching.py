@@ -120,13 +120,18 @@ def test_one_callers_wrong_expectation_does_not_spoil_other_calls(conv_model, so
     assert source(conv_model) == "cache"
 
 
-def test_a_copied_cache_serves_a_copied_model_and_names_no_path(conv_model, source, cache_dir, tmp_path):
+def test_a_copied_cache_serves_a_copied_model(conv_model, source, cache_dir, tmp_path):
     source(conv_model)
     shutil.copytree(cache_dir, tmp_path / "copy")
     shutil.copy(conv_model, tmp_path / "moved.onnx")
     assert source(tmp_path / "moved.onnx", cache_dir=[tmp_path / "empty", tmp_path / "copy"]) == "cache"
     assert source(conv_model.read_bytes()) == "cache"
-    assert not any(str(tmp_path) in file.read_text() for file in cache_dir.rglob("*.json"))
+
+
+def test_the_cache_names_no_path_but_that_of_a_decisions_model(conv_model, source, cache_dir, tmp_path):
+    source(conv_model)
+    naming = {file: file.read_text().count(str(tmp_path)) for file in cache_dir.rglob("*.json")}
+    assert [(file.parents[1].name, count) for file, count in naming.items() if count] == [("decisions", 1)]
 
 
 def test_a_cache_that_anyone_can_write_is_ignored(conv_model, source, cache_dir):

@@ -52,6 +52,9 @@ class TestEveryRecord:
     def test_it_keeps_the_fields_that_did_not_change(self, old, field):
         assert getattr(opened(old), field) == old[field]
 
+    def test_it_has_no_path(self, old):
+        assert opened(old).path is None
+
     def test_it_is_the_same_after_being_stored_again(self, old):
         assert opened(opened(old).to_dict()) == opened(old)
 
