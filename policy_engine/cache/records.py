@@ -63,6 +63,7 @@ class Record(NamedTuple):
     rejected: float | None = None  # when a live session found its winner slow or failing
     stops_spinning: bool | None = None  # whether that is better for the rest of a live process
     under_load: tuple[int, float] | None = None  # some busy workers, and their speedup over plain ORT's
+    path: str | None = None  # where the model was, for listings; it is never published
     source: str = "cache"  # or measured, rules or forced; not stored
 
     @property
@@ -73,6 +74,15 @@ class Record(NamedTuple):
     @property
     def winner(self) -> Trial | None:
         return winner_of(self.trials)
+
+    @property
+    def speedup(self) -> float | None:
+        """The winner's gain, if that was confirmed and still stands. For several workers, under load."""
+        winner = self.winner
+        if not (winner and self.confirmed and self.rejected is None):
+            return None
+        has_share = self.key["CPU budget"] != self.key.get("cpu.usable")
+        return self.under_load[1] if self.under_load and has_share else winner.speedup
 
     @property
     def has_workaround(self) -> bool:

@@ -206,7 +206,7 @@ class Controller:
                 raise
 
     def set_providers(self, providers: Any, provider_options: Any) -> None:
-        """Open the model again as ORT does, on these providers as far as the policy and the operator allow."""
+        """Open the model again as ORT does, on those of these providers that are allowed."""
         dispatcher, original = self.dispatcher, self.dispatcher.original
         if dispatcher.backend.is_binding:
             log.info("it ignores set_providers, since it may not run on plain ORT")

@@ -118,7 +118,7 @@ class Dispatcher:
                 self.entry.show(state="left_alone", reason=reason)
 
     def tie(self, reason: str, as_asked: bool = False) -> Any:
-        """Return the session that stays for good: on the devices that the caller asked for, or all as asked."""
+        """Return the session that stays for good. It is on the caller's devices, or wholly `as_asked`."""
         with self.lock:
             backend = self.backend
             is_elsewhere = {*self.original.asked.accelerators} - {*backend.session.get_providers()}
