@@ -144,7 +144,7 @@ def while_tuning(env):
 
 def held_for_samples(scratch, env):
     model = models.from_text(scratch / "sum.onnx", "g (float[n] x) => (float[1] y) { y = ReduceSum(x) }")
-    return float(output([*RUN, *python(FLOOD, model)], env | {"ORT_POLICY_CACHED_ONLY": "1"}))
+    return float(output([*RUN, *python(FLOOD, model)], env))
 
 
 def run(scratch):

@@ -45,7 +45,8 @@ def _show(sessions: list[Listed]) -> None:
             f"{session.speedup:.2f}" if session.speedup else "",
         )
         has_namesake = any(other.model == session.model and other.path != session.path for other in sessions)
-        for note in filter(None, [has_namesake and (session.path or "given as bytes"), session.reason]):
+        path = (session.path or "given as bytes") if has_namesake else None
+        for note in filter(None, [path, session.reason]):
             notes.setdefault(note, []).append(str(count))
     screen.print(table)
     screen.print(plain("A speedup of 1 is plain ONNX Runtime; more is better.", "dim"))

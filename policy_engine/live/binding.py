@@ -101,7 +101,8 @@ class LiveBinding(_Plain):  # type: ignore[misc]
         self._outputs.clear()
 
     def bind(self, method: str, arguments: dict[str, Any]) -> None:
-        name, value = arguments["name"], arguments.get("ortvalue", arguments.get("arr_on_cpu"))
+        name = arguments["name"]
+        value: Any = arguments.get("ortvalue", arguments.get("arr_on_cpu"))
         device = value.device_name() if hasattr(value, "device_name") else arguments.get("device_type", "cpu")
         if device != "cpu":
             self._move_to(self.dispatcher.tie("its caller binds memory on a device"))

@@ -60,6 +60,18 @@ class Controller:
             raise
         self._begin(is_inherited=False)
 
+    def _begin(self, is_inherited: bool) -> None:
+        self.lock = threading.RLock()
+        self.switcher = Switcher(self.dispatcher, is_inherited)
+        self.tuning: Job | None = None
+        self.lends_feeds = False  # to measure the models of the process together
+        self._reporter = TrafficReporter(self.dispatcher)
+        self._pending: Resolution | None = None
+        self._attempts, self._next_attempt = 0, 0.0
+        self._first_run, self._interruptions = 0.0, 0
+        self._is_eager = False  # every run is followed by a look
+        self.dispatcher.next_look = 0
+
     @property
     def state(self) -> State:
         if self.dispatcher.why_left_alone:
@@ -231,18 +243,6 @@ class Controller:
         if self.dispatcher.samples is not None:
             self.dispatcher.samples = Samples(self.dispatcher.original.label)
 
-    def _begin(self, is_inherited: bool) -> None:
-        self.lock = threading.RLock()
-        self.switcher = Switcher(self.dispatcher, is_inherited)
-        self.tuning: Job | None = None
-        self.lends_feeds = False  # to measure the models of the process together
-        self._reporter = TrafficReporter(self.dispatcher)
-        self._pending: Resolution | None = None
-        self._attempts, self._next_attempt = 0, 0.0
-        self._first_run, self._interruptions = 0.0, 0
-        self._is_eager = False  # every run is followed by a look
-        self.dispatcher.next_look = 0
-
     @property
     def _is_due(self) -> bool:
         return time.monotonic() >= self._next_attempt and not self.tuning and not self.is_settled
@@ -314,7 +314,7 @@ class Controller:
         selection, has_room = resolution and resolution.selection, dispatcher.backend.threads != Settings()
         reasons = [
             self.switcher.why_not,
-            self.decider and self.decider.miss,
+            self.decider.miss if self.decider else None,
             dispatcher.pool.reason if has_room else None,
         ]
         dispatcher.entry.show(

@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -127,10 +127,12 @@ def learn_together(lessons: Sequence[Lesson], progress: Callable[[str], None]) -
 def _with_findings(lesson: Lesson, resolution: Resolution, progress: Callable[[str], None]) -> Resolution:
     """Add what only the program could show: that spinning slows it, and how many workers it has."""
     (request, context, record, *_), resolver = resolution.selection, resolution.resolver
-    if record.trials and any(capture.noted("stops_spinning") for capture in lesson.captures):
-        resolution = resolver.select(
-            request, context, Records(context.store).amend(record, stops_spinning=True)
-        )
+    is_slowed = any(capture.noted("stops_spinning") for capture in lesson.captures)
+    found: dict[str, Any] = {"stops_spinning": is_slowed or record.stops_spinning}
+    if record.source == "measured":
+        found["path"] = lesson.opened.path  # a copy may have been measured in its place
+    if record.trials and record._replace(**found) != record:
+        resolution = resolver.select(request, context, Records(context.store).amend(record, **found))
     seen = max(capture.noted("workers") or 1 for capture in lesson.captures)
     workers = resolver.options.workers if resolver.options.workers > 1 else seen
     return with_speedup_under_load(resolution, lesson.feed, workers, progress)

@@ -53,7 +53,7 @@ class SessionArgs(NamedTuple):
         if id(self.options) not in _calls:
             raise NotReproducible("options that were made before the engine was loaded")
         plain, calls = import_ort().SessionOptions(), _calls[id(self.options)]
-        own = {
+        own: dict[str, Any] = {
             name: value
             for name in (*ATTRIBUTES, *_KEPT_FOR_ITS_SESSION)
             if (value := getattr(self.options, name, None)) != getattr(plain, name, None)

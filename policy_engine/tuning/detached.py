@@ -15,6 +15,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 _STACK = 2**18  # bytes
 _WAIT_FOR_CLONES = 0x40000000  # __WALL
@@ -46,7 +47,8 @@ class Detached:
     def __init__(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
         self.returncode: int | None = None
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
-            streams, files = [], []
+            streams: list[int] = []
+            files: list[Any] = []
             for mode in ("wb", "rb", "rb", "rb"):
                 reading, writing = os.pipe()
                 own, other = (writing, reading) if mode == "wb" else (reading, writing)

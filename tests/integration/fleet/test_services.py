@@ -78,7 +78,7 @@ def test_traffic_is_reported_from_the_time_that_a_canary_is_staged(fleet, conv_m
         with pytest.raises(ValueError, match="missing"):
             session.run(None, {})
         with scheduler.attending(session._ort_policy):
-            session._ort_policy.counter.write(now=True)
+            session._ort_policy.report(now=True)
         [served] = pull(fleet, "host", "--label", "serial=secret")["traffic"]
         return served["runs"], served["errors"], len(served["latency_ms"])
 
@@ -158,12 +158,12 @@ def test_a_host_that_is_too_busy_to_tune_reports_no_fault(fleet, conv_model, sta
     session = InferenceSession(conv_model, engine=Engine("host"))
     controller = session._ort_policy
     with controller.lock:
-        context = controller._build_context(may_inspect=True)
+        context = controller.decider.build_context(may_inspect=True)
         record = context.record([Trial.untried(context.plan.candidates[0], status, "why")], source="measured")
         controller.tuning = SimpleNamespace(result=lambda: Tuned(record, {}))
         with pytest.warns(PolicyEngineWarning, match="keeps its session|falls back"):
             controller._finish_tuning()
-            controller.look(record)
+            controller.consider(record)
     assert [outcome["status"] for outcome in pull(fleet)["decisions"]] == noted
 
 

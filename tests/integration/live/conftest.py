@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from policy_engine import Engine, InferenceSession
-from policy_engine.live import background, sampler, scheduler
+from policy_engine.live import background, controller, sampler, scheduler
 from tests.integration.resolver.test_transforms import save
 from tests.support import transforming
 from tests.support.processes import eventually
@@ -17,14 +17,15 @@ RIGHT = [[2, 6, 12]]
 @pytest.fixture(autouse=True)
 def eager(monkeypatch):
     """Looks often, and tunes at the usual priority, since other tests keep the cores busy."""
-    monkeypatch.setattr(scheduler, "TICK", 0.02)
+    for name in ("TICK", "FIRST_WAIT", "LONGEST_WAIT"):
+        monkeypatch.setattr(controller, name, 0.02)
     monkeypatch.setattr(sampler, "_PATIENCE", 0.2)
     monkeypatch.setattr(background, "_lower_priority", lambda pid: None)
     yield
-    for controller in list(scheduler.controllers):
-        with controller.lock:
-            controller.dispatcher.is_left_alone = True
-            controller.cancel_tuning()
+    for each in list(scheduler.controllers):
+        with each.lock:
+            each.dispatcher.why_left_alone = "its test is over"
+            each.cancel_tuning()
     gc.collect()
 
 
@@ -74,3 +75,16 @@ def serve_until(session, condition, feed=FEED, right=RIGHT):
 
 def is_rewritten(session):
     return bool(session.decision and session.decision.trials[0].transforms)
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    """Every job that a live session starts from here on."""
+    started, real = [], background.Job.__init__
+
+    def init(self, *arguments):
+        real(self, *arguments)
+        started.append(self)
+
+    monkeypatch.setattr(background.Job, "__init__", init)
+    return started

@@ -195,7 +195,7 @@ def test_learn_tells_models_apart_and_says_what_it_left(tmp_path, by_rules, scra
         used, idle, bound, as_bytes = sys.argv[1:]
         ask(InferenceSession(used)), ask(InferenceSession(used))
         InferenceSession(idle)
-        InferenceSession(bound).io_binding()
+        InferenceSession(bound).set_providers(["CPUExecutionProvider"])
         ask(InferenceSession(open(as_bytes, "rb").read()))
         sys.exit(5)
     """
@@ -204,7 +204,7 @@ def test_learn_tells_models_apart_and_says_what_it_left(tmp_path, by_rules, scra
     rows = [line.split() for line in done.stdout.splitlines()[1:5]]
     assert [" ".join(row[3:]) for row in rows] == ["2 cpu", "0 never ran", "0 left alone", "1 cpu"]
     assert len({row[2] for row in rows}) == 4
-    assert "3: its caller uses io_binding" in done.stdout and "4: given as bytes" in done.stdout
+    assert "3: its caller set its providers" in done.stdout and "4: given as bytes" in done.stdout
     assert [path.name for path in (tmp_path / f"saved/model-{rows[3][2]}").iterdir()] == ["00.npz"]
     assert not list(scratch.iterdir())
 

@@ -82,7 +82,7 @@ def test_under_the_default_policy_weights_from_memory_open_as_in_plain_ort(tmp_p
 
 
 def test_under_the_default_policy_a_cold_session_does_not_parse_its_model(model):
-    assert InferenceSession(model, engine=Engine())._ort_policy._context is None
+    assert InferenceSession(model, engine=Engine())._ort_policy.decider.context is None
 
 
 def test_set_providers_does_not_undo_a_force(live, policy_of, monkeypatch):

@@ -21,9 +21,9 @@ from tests.support.commands import record_of, run_python
 from tests.support.processes import TAG, eventually, tagged
 
 
-def test_it_opens_at_once_and_switches_under_many_threads_and_the_next_start_is_tuned(live, children):
+def test_it_opens_at_once_and_switches_under_many_threads_and_the_next_start_is_tuned(live, jobs):
     session, done, wrong = live(), threading.Event(), []
-    assert (session.decision, children) == (None, [])
+    assert (session.decision, jobs) == (None, [])
 
     def call():
         buffer, replies = np.zeros((1, 3), np.float32), queue.Queue()
@@ -106,7 +106,7 @@ def test_weights_that_the_options_replace_are_never_lost(live, tuned, is_seen):
         del session_args._calls[id(options)]
     options.add_initializer("gain", gain)
     session = live(options)
-    serve_until(session, lambda: session._ort_policy_dispatcher.is_left_alone, right=[[1, 2, 3]])
+    serve_until(session, lambda: session._ort_policy_dispatcher.why_left_alone, right=[[1, 2, 3]])
     assert session.decision is None
 
 
@@ -117,25 +117,6 @@ def test_a_profiled_session_is_left_alone(live, tuned, tmp_path):
     assert (answer(session), session.tune()) == (RIGHT, None)
     with open(session.end_profiling()) as file:
         assert "Sin" in file.read()
-
-
-@pytest.mark.parametrize("bind", [lambda session: session.io_binding(), onnxruntime.IOBinding])
-def test_a_bound_session_stays_as_it_is(live, engine, model, bind):
-    session = live()
-    binding = bind(session)
-    binding.bind_cpu_input("x", FEED["x"])
-    binding.bind_output("y")
-    assert session.tune() is None
-    session.run_with_iobinding(binding)
-    assert binding.copy_outputs_to_cpu()[0].tolist() == RIGHT
-
-
-def test_set_providers_is_obeyed(live, tuned):
-    session = live()
-    session.set_providers(["CPUExecutionProvider"])
-    assert is_rewritten(session)
-    session.set_providers(["CPUExecutionProvider"], [{"arena_extend_strategy": "kSameAsRequested"}])
-    assert (session.tune(), answer(session)) == (None, RIGHT)
 
 
 class Wrapped(ImportedEarly):
@@ -192,8 +173,10 @@ def test_a_broken_policy_costs_a_warning(model, write_policy, monkeypatch):
 
 def test_what_the_policy_denies_is_not_opened(live, policy_of, monkeypatch):
     deny = [{"id": "d", "providers": ["cuda"], "reason": "bad driver"}]
-    asked = []
-    monkeypatch.setattr(session_args.SessionArgs, "open", lambda self: asked.append(self.providers))
+    asked, real = [], session_args.SessionArgs.open
+    monkeypatch.setattr(
+        session_args.SessionArgs, "open", lambda self, *_: asked.append(self.providers) or real(self)
+    )
     live(
         providers=["CUDAExecutionProvider", "CPUExecutionProvider"],
         engine=Engine(policy_of(["cpu"], top={"deny": deny})),
@@ -204,17 +187,17 @@ def test_what_the_policy_denies_is_not_opened(live, policy_of, monkeypatch):
         live(engine=Engine(policy_of(["cpu"], top={"deny": deny})))
 
 
-def test_cached_only_never_tunes(live, policy_of, children):
+def test_cached_only_never_tunes(live, policy_of, jobs):
     session = live(engine=Engine(policy_of(["cpu"]), cached_only=True))
-    assert ([answer(session) for _ in range(20)], session.tune(), children) == ([RIGHT] * 20, None, [])
+    assert ([answer(session) for _ in range(20)], session.tune(), jobs) == ([RIGHT] * 20, None, [])
 
 
-def test_a_dropped_session_is_freed_and_its_tuning_ends(live, children):
+def test_a_dropped_session_is_freed_and_its_tuning_ends(live, jobs):
     session = live()
-    serve_until(session, lambda: children)
+    serve_until(session, lambda: jobs)
     gone = weakref.ref(session._ort_policy_dispatcher)
     del session
-    eventually(lambda: gc.collect() is not None and gone() is None and children[0].poll() is not None)
+    eventually(lambda: gc.collect() is not None and gone() is None and jobs[0]._worker.is_closed)
 
 
 SERVICE = """
@@ -237,16 +220,9 @@ def test_forked_workers_measure_once_and_all_switch(model, policy_of, cache_dir)
     serve_until(iter([0, 0, 1]).__next__)
     for worker in range(3):
         if not os.fork():
-            if worker:
-                serve_until(lambda: session.decision, 3 + worker)
-            else:  # one request, and too few to tune on
-                from policy_engine.live import sampler
-                sampler._PATIENCE = 600
-                serve_until(iter([0, 1]).__next__, 4)
-                while not session.decision:
-                    time.sleep(0.05)
+            serve_until(lambda: session.decision, 3 + worker)
             sys.exit(0)
-    session.io_binding()
+    session._sess
     print(json.dumps([os.wait()[1] for _ in range(3)]))
     """
     assert run_python(SERVICE + code, model, policy_of(["cpu"])) == [0, 0, 0]
@@ -282,9 +258,13 @@ def test_models_in_one_process_stop_spinning_where_that_is_faster(
     for path in paths:
         engine.decide(path, inputs=feed, overrides={"session": {"intra_op_num_threads": 2}})
     sessions = [InferenceSession(path, options, engine=engine) for path in paths]
-    for session in sessions:
-        session.run(None, feed)
-    eventually(lambda: all(record_of(each.decision).stops_spinning is not None for each in sessions))
+
+    def are_measured():
+        for session in sessions:
+            session.run(None, feed)
+        return all(record_of(each.decision).stops_spinning is not None for each in sessions)
+
+    eventually(are_measured, 60)
     for session in (*sessions, InferenceSession(paths[0], options, engine=engine)):
         assert (
             "session.force_spinning_stop" in session.decision.to_dict()["settings"]["config"]

@@ -96,11 +96,11 @@ def test_without_a_writable_cache_it_still_tunes(live, policy_of, model, recwarn
     assert answer(session) == RIGHT
 
 
-def test_without_memory_nothing_is_started(live, monkeypatch, children):
+def test_without_memory_nothing_is_started(live, monkeypatch, jobs):
     monkeypatch.setattr(checks, "available_memory", lambda host: 2**20)
     session = live()
     with pytest.warns(PolicyEngineWarning, match="MiB of memory"):
-        assert (session.tune(), children, answer(session)) == (None, [], RIGHT)
+        assert (session.tune(), jobs, answer(session)) == (None, [], RIGHT)
 
 
 def test_a_trial_that_crashes_costs_the_tuning(live, policy_of):

@@ -110,10 +110,10 @@ def test_sessions_that_do_not_fit_the_gpu_together_are_tried_alone(decide, gpu, 
         second * 2**20,
         True,
     )
-    assert has_memory_to_open(selection_of(decision))
+    assert has_memory_to_open(None, selection_of(decision))
     (gpu / "1").write_text(str(500 * 2**20))
     with pytest.warns(PolicyEngineWarning, match="GPU memory, and 500 MiB are free"):
-        assert not has_memory_to_open(selection_of(decision))
+        assert not has_memory_to_open(None, selection_of(decision))
 
 
 def test_the_gpus_memory_counts_for_max_memory(decide, gpu):
