@@ -1,6 +1,10 @@
 """Real applications, from their own wheels. Each program leaves its answer in `result`."""
 
 import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
 from tests.support import environments, testbed
 
@@ -30,6 +34,45 @@ model = TextEmbedding(name, cache_dir=sys.argv[1], specific_model_path=sys.argv[
 texts = ["The train leaves at noon.", "A policy chooses the provider, and a trial proves the choice."]
 result = [each.tolist() for each in model.embed(texts, batch_size=1)]
 """
+OPTIMUM_PRELUDE = """
+import sys, numpy as np, torch, transformers
+from optimum import onnxruntime as optimum
+folder, settings = sys.argv[1], {"use_io_binding": sys.argv[2] == "True", "provider": "CPUExecutionProvider"}
+"""
+CLASSIFICATION = """
+model = optimum.ORTModelForSequenceClassification.from_pretrained(folder, **settings)
+tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+texts = ["A fine film.", "It drags on, and the ending makes no sense at all.", "I would gladly see it again."]
+result = [model(**tokenizer(text, return_tensors="pt")).logits.tolist() for text in texts]
+"""
+GENERATION = """
+model = optimum.ORTModelForCausalLM.from_pretrained(folder, use_cache=True, **settings)
+tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+prompts = [tokenizer(text, return_tensors="pt") for text in ("The train leaves at", "Once upon a time, in a")]
+result = [model.generate(**prompt, max_new_tokens=12, do_sample=False).tolist() for prompt in prompts]
+"""
+# Forced to go on, since a tone holds no words and the decoder with a past must run.
+WHISPER = """
+model = optimum.ORTModelForSpeechSeq2Seq.from_pretrained(folder, use_cache=True, **settings)
+extractor = transformers.AutoFeatureExtractor.from_pretrained(folder)
+tone = np.sin(np.arange(32000) * 2 * np.pi * 440 / 16000).astype(np.float32) / 4
+features = extractor(tone, sampling_rate=16000, return_tensors="pt").input_features
+result = model.generate(features, language="en", min_new_tokens=8, max_new_tokens=8).tolist()
+"""
+EXPORT = """
+import sys
+from optimum.exporters.onnx import main_export
+main_export(sys.argv[1], sys.argv[2], task=sys.argv[3], do_validation=False)
+"""
+OPTIMUM = {
+    "classification": (
+        CLASSIFICATION,
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+        "text-classification",
+    ),
+    "generation": (GENERATION, "distilbert/distilgpt2", "text-generation-with-past"),
+    "whisper": (WHISPER, "openai/whisper-tiny", "automatic-speech-recognition-with-past"),
+}
 
 
 def rapidocr(_):
@@ -56,3 +99,17 @@ def fastembed(folder):
     needs = ["tokenizers==0.22.1", "mmh3", "py-rust-stemmers", "pillow"]
     needs += ["requests", "urllib3", "charset-normalizer", "idna", "certifi"]
     return FASTEMBED, [folder], environments.packages("fastembed", *needs) | {"HF_HUB_OFFLINE": "1"}
+
+
+def optimum(name, use_io_binding):
+    """One of OPTIMUM. Its model is exported once."""
+    code, repository, task = OPTIMUM[name]
+    needs = ("optimum-onnx==0.1.0", "transformers==4.57.6", "torch==2.16.0")
+    environment = environments.packages(*needs, with_dependencies=True)
+    folder = testbed.FOLDER / f"optimum-{name}"
+    if not folder.exists():
+        with tempfile.TemporaryDirectory(dir=testbed.FOLDER) as scratch:
+            export = [sys.executable, "-c", EXPORT, repository, f"{scratch}/model", task]
+            subprocess.run(export, env=environment | {"HF_HUB_CACHE": f"{scratch}/hub"}, check=True)
+            Path(scratch, "model").rename(folder)
+    return OPTIMUM_PRELUDE + code, [folder, str(use_io_binding)], environment | {"HF_HUB_OFFLINE": "1"}

@@ -15,16 +15,17 @@ ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 
-def packages(*requirements):
+def packages(*requirements, with_dependencies=False):
     """The environment variables of a process that sees these packages before the installed ones."""
-    name = "+".join(requirements).replace("=", "_")
+    name = "+".join(requirements).replace("=", "_") + "+dependencies" * with_dependencies
     if len(name) > 100:  # too long for a file's name
         name = f"{name[:60]}-{zlib.crc32(name.encode()):x}"
     folder = FOLDER / f"python{sys.version_info.minor}-{name}"
     if not folder.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
-            install = ["install", "-q", "--no-deps", "--target", f"{scratch}/site", *requirements]
+            install = ["install", "-q", "--target", f"{scratch}/site", *requirements]
+            install += [] if with_dependencies else ["--no-deps"]
             subprocess.run([sys.executable, "-m", "pip", "--disable-pip-version-check", *install], check=True)
             Path(scratch, "site").rename(folder)
     path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
