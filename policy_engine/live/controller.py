@@ -4,12 +4,11 @@ import threading
 import time
 import weakref
 from enum import StrEnum, auto
-from time import perf_counter
 from typing import Any
 
 from policy_engine import log
 from policy_engine.cache.records import Record, wait_after
-from policy_engine.live import checks, forks, policies, traffic
+from policy_engine.live import checks, forks, pacing, policies, traffic
 from policy_engine.live.background import Job, Tuned, tune_here
 from policy_engine.live.decider import Decider
 from policy_engine.live.opening import open_live_session
@@ -28,10 +27,6 @@ from policy_engine.types.declarations import Settings
 from policy_engine.types.trial import is_rewritten
 from policy_engine.wording import name_choice
 
-TICK = 0.5  # seconds between two looks, while there is work
-# Without work, only a run brings a look about. The wait grows from the first to the longest.
-FIRST_WAIT, LONGEST_WAIT = 0.15, 5.0
-_WAIT_AMONG_WORKERS = 1.0
 _MOST_INTERRUPTIONS = 3
 
 
@@ -68,8 +63,7 @@ class Controller:
         self._reporter = TrafficReporter(self.dispatcher)
         self._pending: Resolution | None = None
         self._attempts, self._next_attempt = 0, 0.0
-        self._first_run, self._interruptions = 0.0, 0
-        self._is_eager = False  # every run is followed by a look
+        self._pace, self._interruptions = pacing.Pace(), 0
         self.dispatcher.next_look = 0
 
     @property
@@ -142,24 +136,22 @@ class Controller:
         is_sampling = dispatcher.samples is not None and self.may_tune
         is_in_fleet = bool(self.resolver and self.resolver.release)
         is_heard = bool(self.resolver and self.resolver.registry.is_heard("ort_policy_on_traffic"))
-        self._is_eager = is_sampling or is_in_fleet or is_heard
-        dispatcher.next_look = perf_counter() + self._wait() if self._first_run and not self._is_eager else 0
+        self._pace.is_eager = is_sampling or is_in_fleet or is_heard
+        self._pace.has_workers = dispatcher.pool.workers > 1
+        dispatcher.next_look = self._pace.next_look()
         self._show()
         is_changing = self.tuning or self._pending or self.switcher.is_validating or dispatcher.failed
         has_leftovers = any(spare.is_in_use for spare in dispatcher.retired)
         if is_changing or has_leftovers or (is_sampling and dispatcher.samples):
-            return min(TICK, self._wait())
-        return LONGEST_WAIT if is_in_fleet else None  # a rollout waits for idle hosts too
+            return self._pace.tick
+        return pacing.LONGEST_WAIT if is_in_fleet else None  # a rollout waits for idle hosts too
 
     def when_to_look(self) -> float | None:
         """On a request's thread: return the seconds until the look that a run asks for, or None for none."""
-        is_first, self._first_run = not self._first_run, self._first_run or perf_counter()
-        if self._is_eager:
-            return min(TICK, self._wait())
-        if is_first and not self.dispatcher.failed:  # a brief program needs no thread
-            self.dispatcher.next_look = self._first_run + FIRST_WAIT
-            return None
-        return 0
+        delay = self._pace.delay()
+        if delay is None:
+            self.dispatcher.next_look = self._pace.next_look()
+        return 0.0 if self.dispatcher.failed else delay
 
     def request(self) -> Request:
         """Return the request to measure the traffic so far."""
@@ -247,10 +239,6 @@ class Controller:
     def _is_due(self) -> bool:
         return time.monotonic() >= self._next_attempt and not self.tuning and not self.is_settled
 
-    def _wait(self) -> float:
-        longest = _WAIT_AMONG_WORKERS if self.dispatcher.pool.workers > 1 else LONGEST_WAIT
-        return min(longest, max(FIRST_WAIT, (perf_counter() - self._first_run) / 2))
-
     def _look_at_neighbours(self) -> None:
         dispatcher, neighbours = self.dispatcher, self.neighbours
         running = neighbours.most_running
@@ -263,7 +251,7 @@ class Controller:
         if self.switcher.stops_spinning and decider.record and not decider.record.stops_spinning:
             decider.amend(stops_spinning=True)
         may_measure = decider.resolver.may_measure and decider.plan.measure.enabled and not self.tuning
-        is_open = may_measure and self._first_run and self.switcher.may_try_spinning
+        is_open = may_measure and self._pace.has_run and self.switcher.may_try_spinning
         if is_open and (self.dispatcher.observer or self.neighbours.is_crowded()):
             self.switcher.try_spinning(decider)
 
@@ -289,6 +277,7 @@ class Controller:
         dispatcher, original = self.dispatcher, self.dispatcher.original
         self.cancel_tuning()
         self.switcher.end_validation()
+        self.switcher.has_new_policy = True
         self.resolver, self.decider = resolver, Decider(resolver, self.decider.request, original)
         self._pending, self._attempts, self._next_attempt = None, 0, 0.0
         given = original.given._replace(model=original.asked.model, options=original.asked.options)

@@ -14,6 +14,7 @@ from policy_engine.live.original import Original
 from policy_engine.live.sampler import Samples, feed_size
 from policy_engine.live.session_list import RUNS, SECONDS, Entry
 from policy_engine.live.sharing import Pool, changes_as_asked
+from policy_engine.model.watched_files import ModelChanged
 from policy_engine.resolver.resolver import Resolution
 from policy_engine.runtime.async_runs import snapshot
 from policy_engine.types.declarations import Settings
@@ -121,9 +122,10 @@ class Dispatcher:
         """Return the session that stays for good. It is on the caller's devices, or wholly `as_asked`."""
         with self.lock:
             backend = self.backend
-            is_elsewhere = {*self.original.asked.accelerators} - {*backend.session.get_providers()}
+            is_elsewhere = {*self.original.asked.available_accelerators} - {*backend.session.get_providers()}
             if backend.resolution and (is_elsewhere or as_asked) and not (backend.is_binding or self.is_tied):
-                self.switch(self.as_asked())
+                with contextlib.suppress(ModelChanged):
+                    self.switch(self.as_asked())
             self.is_tied = True
             self.leave_alone(reason)
             return self.backend.session
@@ -194,14 +196,13 @@ class Dispatcher:
             if resolution and is_free and not blame.is_callers_mistake(error, resolution.selection):
                 with contextlib.suppress(Exception), self.logging():
                     if plain := self._way_back(resolution, kind, names, feed):
-                        self._look()  # which frees it again, if it is of no use
                         outputs = call(plain)
                         if self.switch(plain, instead_of=backend):
                             self.failed.append((resolution, f"it failed a request that ORT answers: {error}"))
                         return (outputs,)
             return None
         finally:
-            if self.failed or perf_counter() > self.next_look:
+            if self.failed or self.retired or perf_counter() > self.next_look:
                 self._look()
 
     def _way_back(self, resolution: Resolution, kind: str, names: Any, feed: Any) -> Backend | None:

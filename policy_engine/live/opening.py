@@ -28,10 +28,11 @@ class Opened(NamedTuple):
 
 def open_live_session(original: Original, resolver: Resolver | None, entry: Entry) -> Opened:
     """Open a session. Raises what ORT would, and where the policy or the operator forbids plain ORT."""
-    neighbours, threads = Neighbours(resolver), Settings()
+    neighbours, threads = Neighbours(None), Settings()
     backend, decider, obstacle = None, None, "there is no policy to follow"
     try:
         if resolver:
+            neighbours = Neighbours(resolver)
             original.asked = original.given.without(policies.denied_providers(resolver, original.given))
             request = original.asked.request()._replace(model=absolute(original.given.model))
             entry.show(cores=neighbours.cores)  # early, so that workers which start together see each other

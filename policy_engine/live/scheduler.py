@@ -17,7 +17,8 @@ from policy_engine import log
 from policy_engine.live import forks
 from policy_engine.live.background import Job
 from policy_engine.live.checks import CHANGED
-from policy_engine.live.controller import LONGEST_WAIT, TICK, Controller
+from policy_engine.live.controller import Controller
+from policy_engine.live.pacing import LONGEST_WAIT, TICK
 from policy_engine.live.together import Together
 from policy_engine.model.watched_files import ModelChanged
 from policy_engine.runtime.interruption import Interrupted, Interruption
@@ -120,7 +121,8 @@ def schedule(controller: Controller) -> None:
     """Look after a new session."""
     _scheduler.add(controller)
     controller.dispatcher.ask_for_look = partial(_ask_for_look, weakref.ref(controller))
-    _scheduler.look_in(controller, controller.plan_ahead())
+    with attending(controller):
+        pass  # a turn ends by planning the next
 
 
 @contextlib.contextmanager

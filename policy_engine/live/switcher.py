@@ -49,6 +49,7 @@ class Switcher:
         self.why_not: str | None = None  # why the last switch did not happen
         self.stops_spinning: bool | None = None  # None until that has been tried on this program
         self.is_inherited = is_inherited  # its session is that of the process that it was forked from
+        self.has_new_policy = False  # since it began. That is worth the weights that a fork shares.
         self._dispatcher = dispatcher
         self._validation: _Validation | None = None
         self._spinning: _Spinning | None = None
@@ -79,14 +80,14 @@ class Switcher:
         if not (is_ordered or checks.is_worth_a_switch(selection, dispatcher.original.asked)):
             self.why_not = f"{resolution.decision.candidate} has no confirmed gain"
             return
-        is_outdated = old.resolution is not None and old.resolution.resolver is not resolution.resolver
-        if self._is_hindered(resolution, is_awaited, may_unshare=is_awaited or is_outdated):
+        if self._is_hindered(resolution, is_awaited):
             return
         if (new := decider.open(resolution, dispatcher.pool)) and new.resolution and self._switch(new):
             decision, selection, resolver = new.resolution
             log.info(f"it switched to {name_choice(decision.candidate, is_rewritten(selection.winner))}")
             resolver.report_start(selection)
-            if self.recent and not is_outdated and old.threads == self._threads(dispatcher.pool, old):
+            is_same_policy = old.resolution is None or old.resolution.resolver is resolver
+            if self.recent and is_same_policy and old.threads == self._threads(dispatcher.pool, old):
                 self._validation = _Validation(old, list(self.recent), time.monotonic() + _VALIDATION)
                 old.keep(_VALIDATION)
             self.recent.clear()
@@ -162,9 +163,7 @@ class Switcher:
             return decider.open(resolution, pool)
         return Backend(self._dispatcher.original.open(threads), None, threads)
 
-    def _is_hindered(
-        self, resolution: Resolution | None, is_awaited: bool = False, may_unshare: bool = False
-    ) -> bool:
+    def _is_hindered(self, resolution: Resolution | None, is_awaited: bool = False) -> bool:
         """Return whether opening a second session would do harm, and note why."""
         dispatcher, original = self._dispatcher, self._dispatcher.original
         selection = resolution and resolution.selection
@@ -174,7 +173,7 @@ class Switcher:
             raise ModelChanged(checks.CHANGED)
         if original.is_random:
             reason = "a new session would draw the same random numbers again"
-        elif self.is_inherited and original.size > _WORTH_SHARING and not may_unshare:
+        elif self.is_inherited and original.size > _WORTH_SHARING and not (is_awaited or self.has_new_policy):
             reason = "it shares its weights with the process that it was forked from"
         elif seconds > _BRIEF_PAUSE and not is_awaited and holds_gil_while_opening():
             reason = "ONNX Runtime before 1.31 stops all threads while it opens a session"

@@ -74,9 +74,11 @@ class Registry:
         return results
 
     def is_heard(self, hook_name: str) -> bool:
-        """Whether a plugin implements the hook, apart from those whose `is_listening()` says no for now."""
-        impls = getattr(self._manager.hook, hook_name).get_hookimpls()
-        return any(getattr(impl.plugin, "is_listening", lambda: True)() for impl in impls)
+        """Whether a plugin implements the hook. A built-in one can decline for now, by `is_listening()`."""
+        return any(
+            impl.plugin_name not in self.built_in or getattr(impl.plugin, "is_listening", lambda: True)()
+            for impl in getattr(self._manager.hook, hook_name).get_hookimpls()
+        )
 
     def run_checks(self, kind: Any, *arguments: object) -> list[Finding]:
         """The findings of every check of one kind. A check that breaks is a finding itself."""

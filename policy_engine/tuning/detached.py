@@ -46,6 +46,7 @@ class Detached:
 
     def __init__(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
         self.returncode: int | None = None
+        os.getcwd()  # in a folder that is gone, the shell would complain on the application's stderr
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             streams: list[int] = []
             files: list[Any] = []

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from policy_engine import Engine, InferenceSession
-from policy_engine.live import background, controller, sampler, scheduler
+from policy_engine.live import background, pacing, sampler, scheduler
 from tests.integration.resolver.test_transforms import save
 from tests.support import transforming
 from tests.support.processes import eventually
@@ -18,7 +18,7 @@ RIGHT = [[2, 6, 12]]
 def eager(monkeypatch):
     """Looks often, and tunes at the usual priority, since other tests keep the cores busy."""
     for name in ("TICK", "FIRST_WAIT", "LONGEST_WAIT"):
-        monkeypatch.setattr(controller, name, 0.02)
+        monkeypatch.setattr(pacing, name, 0.02)
     monkeypatch.setattr(sampler, "_PATIENCE", 0.2)
     monkeypatch.setattr(background, "_lower_priority", lambda pid: None)
     yield
