@@ -45,7 +45,7 @@ bench: $(STAMP)
 	$(BIN)/python -m benchmarks $(SECTIONS)
 
 soak: $(STAMP)
-	$(BIN)/python -m benchmarks soak
+	$(BIN)/python -m benchmarks soak differential
 
 fuzz: $(STAMP)
 	$(BIN)/python -m tests.unit.review.mutation 300

@@ -15,7 +15,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 for package in ("policy_engine", "plugins", "policies"):
     compileall.compile_dir(package, quiet=1)
 for name in sys.argv[1:] or SECTIONS:
-    if name not in (*SECTIONS, "soak"):
+    if name not in (*SECTIONS, "soak", "differential"):
         sys.exit(f"the sections are: {', '.join(SECTIONS)}")
     with tempfile.TemporaryDirectory() as scratch:
         parts = importlib.import_module(f"benchmarks.{name}").run(Path(scratch))
