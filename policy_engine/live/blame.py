@@ -17,7 +17,7 @@ from policy_engine.types.trial import Status
 # Every session of the model raises these: for names, types and indices, or on request.
 _CALLERS_MISTAKE = (
     r"^(Value|Type|Attribute)Error|terminate flag|Invalid (input|output|feed input) name"
-    r"|Unexpected input data type|INVALID_ARGUMENT.*out of (data )?(bounds|range)"
+    r"|Unexpected input data type|out of data bounds|invalid index found|Out of range value"
 )
 _SHAPE_ERROR = r"Got invalid dimensions for input|Invalid rank for input"
 _NODE_ERROR = r"Non-zero status code returned while running"

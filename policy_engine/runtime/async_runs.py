@@ -3,6 +3,7 @@
 import atexit
 import copy
 import os
+import re
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -10,6 +11,8 @@ from functools import cache
 from typing import Any
 
 from policy_engine.threads import start_hidden
+
+_STATUS = r"^\[ONNXRuntimeError\] : \d+ : \w+ : "  # which ORT puts before an error, but not for a callback
 
 
 class _Queue:
@@ -64,7 +67,7 @@ def with_own_async(plain: type) -> Any:
             try:
                 outputs, error = self.run(names, feed, run_options), ""
             except Exception as raised:
-                outputs, error = [], str(raised)
+                outputs, error = [], re.sub(_STATUS, "", str(raised))
             callback(outputs, user_data, error)
 
         # By process, since a forked child has none of its parent's threads.
