@@ -60,8 +60,7 @@ def _log(level: str, message: str) -> None:
 
         if asked in LEVELS:
             logger.enable(PACKAGE)
-        logger.opt(depth=2).log(level, _prefix.get() + message)
-        stay_hidden()
+        logger.patch(lambda _: stay_hidden()).opt(depth=2).log(level, _prefix.get() + message)
 
 
 class _DisableOnImport:

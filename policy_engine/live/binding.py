@@ -88,7 +88,7 @@ class LiveBinding(_Plain):  # type: ignore[misc]
 
         if not self.dispatcher.is_tied and self._writes_over_an_input():
             # What such a run computes depends on the order of its nodes.
-            self.dispatcher.tie("its caller binds an input and an output to one buffer", as_asked=True)
+            self.dispatcher.tie("its caller binds an input and an output to one buffer")
         feed = _Feed(self._inputs, self.dispatcher.backend.session)
         self.dispatcher.call(call, list(self._outputs), feed)
 

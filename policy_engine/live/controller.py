@@ -303,7 +303,7 @@ class Controller:
         selection, has_room = resolution and resolution.selection, dispatcher.backend.threads != Settings()
         reasons = [
             self.switcher.why_not,
-            self.decider.miss if self.decider else None,
+            self.decider.why_not if self.decider else None,
             dispatcher.pool.reason if has_room else None,
         ]
         dispatcher.entry.show(

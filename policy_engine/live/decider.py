@@ -30,7 +30,7 @@ class Decider:
         self.context: Context | None = None  # None until some process has inspected the model
         self.record: Record | None = None  # the last one that was put in force, or turned down
         self.stale: Record | None = None  # one whose winner does not open
-        self.miss: str | None = None  # why it has no decision, where it may not measure one
+        self.why_not: str | None = None  # why no decision serves, where measuring would not change that
         self._original = original
         self._uninspected: NotInspected | None = None
 
@@ -68,8 +68,8 @@ class Decider:
         if not (record := resolver.known(context)):
             if resolver.options.cached_only:
                 differs = Records(resolver.store).explain_miss(context.key, context.model.name, True)
-                self.miss = f"no decision is cached ({differs})"
-                log.caution(f"it runs as its caller asked, since {self.miss}")
+                self.why_not = f"no decision is cached ({differs})"
+                log.caution(f"it runs as its caller asked, since {self.why_not}")
             return None
         try:
             selected = self.select(record)
@@ -105,7 +105,7 @@ class Decider:
     def select(self, record: Record) -> Resolution | None:
         """Take up a record. Return None where the caller's own way should serve."""
         assert self.context
-        self.record, self.miss = record, None
+        self.record, self.why_not = record, None
         if record.rejected is not None or self.context.plan.rule is None:
             return None
         resolution = self.resolver.select(self.request, self.context, record)
@@ -144,8 +144,18 @@ class Decider:
             self.resolver.report_failure(self.request, self.context, record, cause, status="fallback")
 
     def _is_wanted(self, resolution: Resolution) -> bool:
-        """The fallback to the CPU is no reason to leave the accelerator that the caller asked for."""
-        if resolution.decision.source == "fallback" and self._original.asked.accelerators:
-            self.report_fallback(resolution.selection.record, "no candidate passed")
+        """Return whether a choice should serve in place of the caller's own session."""
+        selection, asked = resolution.selection, self._original.asked
+        if resolution.decision.source == "fallback" and asked.accelerators:
+            self.report_fallback(selection.record, "no candidate passed")
+            return False
+        # Going back from a choice that fails would repeat a random model's draws.
+        provider = selection.context.providers[selection.spec.candidate.provider].ort_name
+        is_needed = selection.is_binding or selection.record.has_workaround or provider in asked.accelerators
+        if selection.context.model.info.is_random and not (is_needed or differs_only_in_threads(selection)):
+            self.why_not = (
+                f"a random model runs as its caller asked, and not on {resolution.decision.candidate}"
+            )
+            log.info(self.why_not)
             return False
         return True

@@ -118,14 +118,13 @@ class Dispatcher:
                     self.observer.note("left_alone", reason)
                 self.entry.show(state="left_alone", reason=reason)
 
-    def tie(self, reason: str, as_asked: bool = False) -> Any:
-        """Return the session that stays for good. It is on the caller's devices, or wholly `as_asked`."""
+    def tie(self, reason: str) -> Any:
+        """Return the session that stays for good. With no way back after that, it is the caller's own."""
         with self.lock:
-            backend = self.backend
-            is_elsewhere = {*self.original.asked.available_accelerators} - {*backend.session.get_providers()}
-            if backend.resolution and (is_elsewhere or as_asked) and not (backend.is_binding or self.is_tied):
+            resolution = self.backend.resolution
+            if resolution and self._may_go_back(self.backend) and not self._is_as_good_as_asked(resolution):
                 with contextlib.suppress(ModelChanged):
-                    self.switch(self.as_asked())
+                    self.switch(self.as_asked_if_it_fits() or self.backend)
             self.is_tied = True
             self.leave_alone(reason)
             return self.backend.session
@@ -145,6 +144,10 @@ class Dispatcher:
                 self.retired = [*self.retired, found := Backend(self.original.open(threads), None, threads)]
             return found
 
+    def as_asked_if_it_fits(self) -> Backend | None:
+        fits = self.spare_as_asked() or checks.has_memory_to_open(self.original, None)
+        return self.as_asked() if fits else None
+
     def drop_spares(self) -> bool:
         """Free the old sessions that nothing wants. Return whether there were any."""
         with self.lock:
@@ -159,6 +162,17 @@ class Dispatcher:
         """Return an open backend that runs as the caller asked, if there is one."""
         backends = (self.backend, *self.retired)
         return next((spare for spare in backends if not (spare.resolution or spare.is_denied)), None)
+
+    def _may_go_back(self, backend: Backend) -> bool:
+        has_drawn = self.original.is_random and self.entry.counters[RUNS]  # and would draw the same again
+        return not (backend.is_binding or self.is_tied or has_drawn)
+
+    def _is_as_good_as_asked(self, resolution: Resolution) -> bool:
+        selection = resolution.selection
+        is_elsewhere = self.original.asked.available_accelerators
+        return not is_elsewhere and (
+            blame.differs_only_in_threads(selection) or selection.record.has_workaround
+        )
 
     def _ran(self, backend: Backend, feed: Mapping[str, Any], started: float) -> None:
         ended, counters = perf_counter(), self.entry.counters
@@ -191,7 +205,7 @@ class Dispatcher:
         """Return the answer of the caller's own session, if the engine's choice is to blame for an error."""
         backend.errors.append(error[:200])
         resolution, kind = backend.resolution, blame.kind_of(error)
-        is_free = not (backend.is_binding or self.is_tied or kind in self._mistakes)
+        is_free = self._may_go_back(backend) and kind not in self._mistakes
         try:
             if resolution and is_free and not blame.is_callers_mistake(error, resolution.selection):
                 with contextlib.suppress(Exception), self.logging():
@@ -212,7 +226,7 @@ class Dispatcher:
             if len(self._mistakes) < _MOST_MISTAKES:
                 self._mistakes.add(kind)
             return None
-        return self.as_asked() if checks.has_memory_to_open(self.original, None) else None
+        return self.as_asked_if_it_fits()
 
 
 def _run(names: Any, feed: Mapping[str, Any], options: Any) -> Call:

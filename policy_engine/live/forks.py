@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any
 
 from policy_engine import log
-from policy_engine.live import checks
 from policy_engine.live.backend import Backend
 from policy_engine.live.decider import Decider
 from policy_engine.live.dispatcher import Dispatcher
@@ -24,8 +23,8 @@ def prepare(dispatcher: Dispatcher) -> None:
     """In the parent: open the session for the children, once for all of them."""
     if _needs_spare(dispatcher):
         with contextlib.suppress(Exception), dispatcher.logging():
-            if dispatcher.spare_as_asked() or checks.has_memory_to_open(dispatcher.original, None):
-                dispatcher.as_asked().keep(_SPARE_LIFE)
+            if spare := dispatcher.as_asked_if_it_fits():
+                spare.keep(_SPARE_LIFE)
 
 
 def carry_on(dispatcher: Dispatcher, decider: Decider | None) -> None:

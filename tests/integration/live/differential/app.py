@@ -259,6 +259,8 @@ class Application:
 
     def run_async(self, on, seed, count, form="usual"):
         """The calls share one dict. Its arrays stay alive and unchanged, as ORT requires."""
+        if self._sessions[on].get_session_options().intra_op_num_threads == 1:
+            return None  # plain ORT refuses it then, and the engine's sessions answer
         feeds = [make_feed(seed + number, form) for number in range(count)]
         reused, answers, done = {}, [None] * count, threading.Semaphore(0)
 
