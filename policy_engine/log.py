@@ -14,7 +14,6 @@ from importlib.machinery import ModuleSpec
 from typing import Any, cast
 
 from policy_engine.errors import PolicyEngineWarning
-from policy_engine.threads import stay_hidden
 
 PACKAGE = "policy_engine"
 LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR")
@@ -43,7 +42,6 @@ def warn(message: str) -> None:
     """Raise a Python warning, which shows whether or not logging is on."""
     _log("WARNING", message)
     warnings.warn(_prefix.get() + message, PolicyEngineWarning, stacklevel=2)
-    stay_hidden()
 
 
 def caution(message: str) -> None:
@@ -60,7 +58,7 @@ def _log(level: str, message: str) -> None:
 
         if asked in LEVELS:
             logger.enable(PACKAGE)
-        logger.patch(lambda _: stay_hidden()).opt(depth=2).log(level, _prefix.get() + message)
+        logger.opt(depth=2).log(level, _prefix.get() + message)
 
 
 class _DisableOnImport:

@@ -7,11 +7,13 @@ inherits no lock and no half-done import, and the interpreter never ends the thr
 import atexit
 import contextlib
 import os
+import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import partial, wraps
+from typing import Any
 
 from policy_engine import log
 from policy_engine.live import forks
@@ -22,9 +24,10 @@ from policy_engine.live.pacing import LONGEST_WAIT, TICK
 from policy_engine.live.together import Together
 from policy_engine.model.watched_files import ModelChanged
 from policy_engine.runtime.interruption import Interrupted, Interruption
-from policy_engine.threads import start_hidden, stay_hidden
+from policy_engine.threads import start_hidden
 
 _LONGEST_TURN = 30.0  # seconds that a fork or an exit waits for a provider that cannot be called off
+_PATIENCE_OF_A_HOOK = 1.0  # seconds, for a fork that does not come through `os.fork`
 controllers: "weakref.WeakSet[Controller]" = weakref.WeakSet()
 
 
@@ -65,7 +68,6 @@ class _Scheduler:
         while self._wait():
             with self.turn:
                 self._take_turn()
-            stay_hidden()
 
     def _wait(self) -> bool:
         """Sleep until a look is due. Return False, and give up the thread, if none ever will be."""
@@ -145,21 +147,33 @@ def _ask_for_look(reference: "weakref.ref[Controller]") -> None:
         _scheduler.look_in(controller, controller.when_to_look())
 
 
-def _pause() -> bool:
+def _pause(patience: float = _LONGEST_TURN) -> bool:
     _scheduler.interruption.set()
-    return _scheduler.turn.acquire(timeout=_LONGEST_TURN)
+    return _scheduler.turn.acquire(timeout=patience)
 
 
-def _before_fork() -> None:
-    _pause()
-    for controller in _scheduler.living():
-        forks.prepare(controller.dispatcher)
-
-
-def _after_fork_in_parent() -> None:
+def _resume() -> None:
     _scheduler.interruption.clear()
     with contextlib.suppress(RuntimeError):  # it did not get the turn
         _scheduler.turn.release()
+
+
+def _pausing(fork: Callable[[], Any]) -> Callable[[], Any]:
+    """Wrap `os.fork`. A hook would come too late: others may have taken locks by then that a turn needs."""
+
+    @wraps(fork)
+    def paused_fork() -> Any:
+        parent = os.getpid()
+        try:
+            _pause()
+            for controller in _scheduler.living():
+                forks.prepare(controller.dispatcher)
+            return fork()
+        finally:
+            if os.getpid() == parent:
+                _resume()
+
+    return paused_fork
 
 
 def _after_fork_in_child() -> None:
@@ -183,7 +197,10 @@ def _stop() -> None:
                 controller.report(now=True)
 
 
-if hasattr(os, "register_at_fork"):
+if sys.platform != "win32":
+    os.fork = _pausing(os.fork)
     os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+        before=partial(_pause, _PATIENCE_OF_A_HOOK),
+        after_in_parent=_resume,
+        after_in_child=_after_fork_in_child,
     )

@@ -115,7 +115,19 @@ class Writer:
         if not is_short or random.random() < 0.4:
             steps += self.behaviours(random.randint(5, 12))
             steps += [step("run", on=name, seed=self.seed()) for name in self.open_sessions]
-        return [*steps, step("look_around"), self.exit()]
+        return self.within_limits([*steps, step("look_around"), self.exit()])
+
+    def within_limits(self, steps, is_lost=False):
+        """Once the model's content is lost, there is no way back from a choice that fails (docs/live.md)."""
+        losses = {"overwrite model"}
+        if self.setup.model == "external weights":
+            losses |= {"replace model", "delete model", "replace weights"}
+        for each in steps:
+            is_lost |= each.get("how") in losses
+            if is_lost and "no arena" in self.setup.policy and each.get("run_options") == "shrink arena":
+                each["run_options"] = "tagged"
+            self.within_limits(each.get("steps", []), is_lost)
+        return steps
 
     def behaviours(self, count):
         weights = {
