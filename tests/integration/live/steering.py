@@ -5,6 +5,7 @@ import os
 import textwrap
 
 import onnxruntime
+import pytest
 
 from policy_engine import Engine
 from policy_engine.live import scheduler, session_list
@@ -15,9 +16,10 @@ PRELUDE = """
 import json, os, sys, threading, time
 import numpy as np, onnxruntime
 from policy_engine import Engine, InferenceSession
-from policy_engine.live import background, controller, neighbours, sampler, scheduler
+from policy_engine.live import background, controller, neighbours, sampler, scheduler, switcher
 from tests.support.processes import eventually
 background._lower_priority = lambda pid: None
+switcher.holds_gil_while_opening = lambda: False
 controller.TICK = controller.FIRST_WAIT = controller.LONGEST_WAIT = scheduler.LONGEST_WAIT = 0.02
 model, policy, *arguments = sys.argv[1:]
 
@@ -46,6 +48,12 @@ def before_each(method, hook):
 openings = []
 before_each("_create_inference_session", lambda *_: openings.append(os.getpid()))
 """
+
+
+@pytest.fixture(autouse=True)
+def any_release_switches(monkeypatch):
+    """On an older ORT, a switch would depend on how long a busy machine took to open the model."""
+    monkeypatch.setattr("policy_engine.live.switcher.holds_gil_while_opening", lambda: False)
 
 
 def in_a_service(code, model, policy, *arguments):

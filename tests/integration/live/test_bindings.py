@@ -1,6 +1,5 @@
 """An IOBinding on the CPU follows its session through a switch."""
 
-import gc
 import weakref
 
 import numpy as np
@@ -10,8 +9,13 @@ from onnxruntime import OrtValue
 
 from policy_engine import Engine
 from tests.integration.live.conftest import FEED, RIGHT, answer, is_rewritten
-from tests.integration.live.steering import LEAN, listed, look, serving
-from tests.support.processes import eventually
+from tests.integration.live.steering import (
+    LEAN,
+    any_release_switches,  # noqa: F401
+    listed,
+    look,
+    serving,
+)
 
 TWICE = [[4, 12, 24]]
 
@@ -63,7 +67,7 @@ def test_an_unused_binding_allows_a_switch_and_holds_no_old_session(session, swi
     bindings = session.io_binding(), onnxruntime.IOBinding(session)
     old = weakref.ref(serving(session))
     switch()
-    eventually(lambda: answer(session) and (old() is None or (gc.collect() and False)), 20)
+    assert (answer(look(session)), old()) == (RIGHT, None)
     assert all(isinstance(binding, onnxruntime.IOBinding) for binding in bindings)
 
 

@@ -9,12 +9,17 @@ import pytest
 
 from policy_engine import Engine, InferenceSession
 from tests.integration.live.conftest import FEED, RIGHT, answer, is_rewritten
-from tests.integration.live.steering import LEAN, count_openings, look
-from tests.support import models, transforming
+from tests.integration.live.steering import (
+    LEAN,
+    any_release_switches,  # noqa: F401
+    count_openings,
+    look,
+)
+from tests.support import models
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*switched back")
 
-TWO_ROWS = {"x": np.tile(FEED["x"], (2, 1))}
+POSITIONS = "g (float[n] x) => (float[n] y) { end = Shape(x) own = Slice(table, start, end) y = Add(x, own) }"
 LOOKUP = "g (int64[n] at) => (float[n] y) { y = Gather(table, at) }"
 
 
@@ -48,10 +53,15 @@ def on_another_model(tmp_path, policy_of):
 
 
 @pytest.fixture
-def on_one_row(tmp_path, on_another_model):
-    for name, rows in (("m.onnx", "n"), ("m.other.onnx", 1)):
-        models.from_text(tmp_path / name, f"g (float[{rows},3] x) => (float[{rows},3] y) {{ y = Neg(x) }}")
-    return on_another_model(FEED)
+def on_fewer_positions(tmp_path, on_another_model):
+    """The caller's model takes 20,000 positions, and the one that serves takes half as many."""
+    for name, size in (("m.onnx", 20_000), ("m.other.onnx", 10_000)):
+        models.from_text(tmp_path / name, POSITIONS, table=np.ones(size, np.float32), start=np.int64([0]))
+    return on_another_model(positions(3))
+
+
+def positions(count):
+    return {"x": np.ones(count, np.float32)}
 
 
 @pytest.mark.slow
@@ -74,15 +84,16 @@ def test_an_async_run_is_repeated_too(live, lean, shrinking):
 
 
 @pytest.mark.slow
-def test_a_batch_that_another_model_refuses_is_answered(on_one_row):
-    assert (answer(on_one_row, TWO_ROWS), on_one_row.decision) == ([[-1, -2, -3]] * 2, None)
+def test_a_size_that_another_model_refuses_is_answered(on_fewer_positions):
+    assert answer(on_fewer_positions, positions(15_000)) == [2] * 15_000
+    assert on_fewer_positions.decision is None
 
 
 @pytest.mark.slow
-def test_an_earlier_mistake_in_another_dimension_does_not_cost_that_answer(on_one_row):
-    with pytest.raises(Exception, match="invalid dimensions"):
-        answer(on_one_row, {"x": np.ones((1, 4), np.float32)})
-    assert answer(on_one_row, TWO_ROWS) == [[-1, -2, -3]] * 2
+def test_a_size_that_both_models_refuse_does_not_cost_that_answer(on_fewer_positions):
+    with pytest.raises(Exception, match="Add node"):
+        answer(on_fewer_positions, positions(25_000))
+    assert answer(on_fewer_positions, positions(15_000)) == [2] * 15_000
 
 
 @pytest.mark.slow
@@ -96,22 +107,25 @@ def test_an_index_that_only_another_model_lacks_is_answered(tmp_path, on_another
 @pytest.mark.slow
 def test_a_size_that_a_rewrite_refuses_is_answered(model, install_plugin, policy_of, monkeypatch):
     source = """
-        from tests.support.transforming import REWRITES, _ending_in
-        REWRITES["few-rows"] = _ending_in(
+        from policy_engine.plugin import Transform, hookimpl
+        from tests.support.transforming import _ending_in
+        apply = _ending_in(
             "start = Constant<value = int64[1] {0}>()",
-            "end = Constant<value = int64[1] {500}>()",
+            "end = Constant<value = int64[1] {50000}>()",
             "some = Slice(right, start, end)",
             "y = Max(right, some)",
         )
+        @hookimpl
+        def ort_policy_transforms():
+            return [Transform(name="few-rows", exact=True, applies=lambda _: True, apply=apply)]
     """
-    monkeypatch.setattr(transforming, "REWRITES", dict(transforming.REWRITES))
     install_plugin("few_rows", source)
-    monkeypatch.setenv("STANDIN_REWRITES", "few-rows")
+    monkeypatch.setenv("STANDIN_REWRITES", "")
     engine = Engine(policy_of(["cpu"]), workers=1024)
     engine.decide(model, inputs=FEED)
     session = InferenceSession(model, engine=engine)
-    assert is_rewritten(session)
-    assert (answer(session, {"x": np.tile(FEED["x"], (501, 1))}), session.decision) == (RIGHT * 501, None)
+    assert is_rewritten(session), session.decision.explain()
+    assert (answer(session, {"x": np.tile(FEED["x"], (50_001, 1))})[-1:], session.decision) == (RIGHT, None)
 
 
 def test_an_index_out_of_range_opens_no_second_session(tmp_path, lean, jobs, monkeypatch):

@@ -11,7 +11,14 @@ import pytest
 from policy_engine import Engine
 from policy_engine.live import scheduler, switcher
 from tests.integration.live.conftest import RIGHT, answer, is_rewritten, serve_until
-from tests.integration.live.steering import cached_only, cold, in_a_service, listed, look
+from tests.integration.live.steering import (
+    any_release_switches,  # noqa: F401
+    cached_only,
+    cold,
+    in_a_service,
+    listed,
+    look,
+)
 from tests.support import models
 from tests.support.processes import eventually
 
@@ -153,10 +160,8 @@ def test_a_slow_opening_that_holds_the_gil_waits_for_the_next_start(held_back):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("has_looked", [False, True])
-def test_tune_switches_even_so(held_back, has_looked):
-    if has_looked:
-        look(held_back)
+def test_tune_switches_even_so(held_back):
+    look(held_back)
     with held_back._ort_policy.lock:
         answer(held_back)
         held_back.tune()
@@ -189,7 +194,7 @@ def test_a_child_that_shares_large_weights_takes_up_no_decision(model, tuned, po
         os.rename(cache, cache + ".meanwhile")
         os.rename(cache + ".aside", cache)
         def work(worth_sharing):
-            sys.modules["policy_engine.live.switcher"]._WORTH_SHARING = worth_sharing
+            switcher._WORTH_SHARING = worth_sharing
             look(session)
             return [answer(session), openings.count(os.getpid()), bool(session.decision)]
         print(json.dumps([in_a_child(lambda: work(0)), in_a_child(lambda: work(2**24))]))

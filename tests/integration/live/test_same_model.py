@@ -12,6 +12,7 @@ from policy_engine.live.controller import Controller
 from tests.integration.live.conftest import FEED, RIGHT, answer, is_rewritten
 from tests.integration.live.steering import (
     LEAN,
+    any_release_switches,  # noqa: F401
     cached_only,
     cold,
     count_openings,

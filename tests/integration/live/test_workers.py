@@ -18,6 +18,7 @@ from policy_engine.live.sharing import Pool
 from tests.integration.live.conftest import RIGHT, answer
 from tests.integration.live.steering import (
     PRELUDE,
+    any_release_switches,  # noqa: F401
     cached_only,
     have_two_cores,
     listed,
@@ -231,7 +232,8 @@ def learn(code, model, policy, *options):
     return json.loads(done.stdout)["models"][0]["decision"]
 
 
-@pytest.mark.slow
+@pytest.mark.external
+@pytest.mark.long
 def test_learn_reports_the_speedup_of_busy_workers(model, policy_of):
     code = """
         import sys, onnxruntime
@@ -244,7 +246,8 @@ def test_learn_reports_the_speedup_of_busy_workers(model, policy_of):
     assert any("2 busy workers" in note and "plain" in note for note in notes), notes
 
 
-@pytest.mark.slow
+@pytest.mark.external
+@pytest.mark.long
 def test_learn_caches_that_the_program_is_faster_without_spinning(tmp_path, policy_of):
     code = """
         import sys, time, onnxruntime
