@@ -2,6 +2,7 @@ import queue
 import sys
 import threading
 
+from policy_engine.registry import guard
 from policy_engine.threads import start_hidden, stay_hidden
 
 
@@ -37,3 +38,11 @@ def test_it_leaves_no_entry_and_tells_its_end_even_if_it_raises(monkeypatch):
 def test_an_applications_thread_is_never_hidden():
     stay_hidden()
     assert is_listed(threading.get_ident())
+
+
+def test_a_guarded_call_starts_one_thread(monkeypatch):
+    started = []
+    monkeypatch.setattr(guard, "start_hidden", lambda work: started.append(work) or start_hidden(work))
+    for _ in range(20):
+        guard.run_guarded(list, 60)
+    assert len(started) == 20
