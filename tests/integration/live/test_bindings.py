@@ -28,9 +28,9 @@ def session(live, policy_of):
 @pytest.fixture
 def switch(session, policy_of):
     def switch():
-        old = serving(session)
+        old = weakref.ref(serving(session))
         policy_of(["lean"], candidates=LEAN, measure=False)
-        assert (look(session).decision.candidate, serving(session) is old) == ("lean", False)
+        assert (look(session).decision.candidate, serving(session) is old()) == ("lean", False)
 
     return switch
 
