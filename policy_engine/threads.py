@@ -15,10 +15,11 @@ def start_hidden(function: Callable[[], object]) -> threading.Event:
 
     Raises RuntimeError where the system refuses a thread.
     """
-    ended = threading.Event()
+    began, ended = threading.Event(), threading.Event()
 
     def run() -> None:
         _own.is_hidden = True
+        began.set()
         try:
             function()
         finally:
@@ -26,6 +27,7 @@ def start_hidden(function: Callable[[], object]) -> threading.Event:
 
     _keep_unlisted()
     _thread.start_new_thread(run, ())
+    began.wait()
     return ended
 
 

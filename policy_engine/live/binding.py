@@ -3,7 +3,7 @@
 import ctypes
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, wraps
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,17 +28,32 @@ class _Bound(NamedTuple):
 
     method: str
     arguments: dict[str, Any]
-    value: Any = None  # an array or an OrtValue; None where the caller gave an address, or nothing
+    value: Any  # an array or an OrtValue; None where the caller gave an address, or nothing
+    memory: range  # its addresses
 
-    @property
-    def address(self) -> int | None:
-        """That of its first element, if it has any."""
-        if self.value is None:
-            return self.arguments.get("buffer_ptr") if math.prod(self.arguments.get("shape") or ()) else None
-        if isinstance(self.value, np.ndarray):
-            return self.value.ctypes.data if self.value.size else None
-        is_tensor = hasattr(self.value, "is_tensor") and self.value.is_tensor()
-        return self.value.data_ptr() if is_tensor and math.prod(self.value.shape()) else None
+
+def _bound(method: str, arguments: dict[str, Any]) -> _Bound:
+    value: Any = arguments.get("ortvalue", arguments.get("arr_on_cpu"))
+    start, size = arguments.get("buffer_ptr") or 0, 0
+    if isinstance(value, np.ndarray):
+        start, size = value.ctypes.data, value.nbytes
+    elif start:
+        element = arguments["element_type"]  # ONNX's numbers for types count as the smallest
+        size = math.prod(arguments["shape"]) * (1 if isinstance(element, int) else np.dtype(element).itemsize)
+    elif hasattr(value, "is_tensor") and value.is_tensor() and math.prod(value.shape()):
+        start, size = value.data_ptr(), value.tensor_size_in_bytes()
+    return _Bound(method, arguments, value, range(start, start + size))
+
+
+def _overlap(ones: Iterable[range], others: Iterable[range]) -> bool:
+    ends = [0, 0]
+    for start, stop, side in sorted(
+        (span.start, span.stop, side) for side, spans in enumerate((ones, others)) for span in spans if span
+    ):
+        if start < ends[1 - side]:
+            return True
+        ends[side] = max(ends[side], stop)
+    return False
 
 
 class _Feed(Mapping[str, Any]):
@@ -62,7 +77,9 @@ class _Feed(Mapping[str, Any]):
             written = next(tensor.type for tensor in self._session.get_inputs() if tensor.name == name)[7:-1]
             element = _DTYPES.get(written, written)
         memory = ctypes.c_char * (math.prod(shape) * np.dtype(element).itemsize)
-        return np.ndarray(shape, element, memory.from_address(bound.address) if bound.address else memory())
+        return np.ndarray(
+            shape, element, memory.from_address(bound.memory.start) if bound.memory else memory()
+        )
 
 
 class LiveBinding(_Plain):  # type: ignore[misc]
@@ -74,7 +91,6 @@ class LiveBinding(_Plain):  # type: ignore[misc]
         self._owner: Any = None  # the session of that
         self._inputs: dict[str, _Bound] = {}
         self._outputs: dict[str, _Bound] = {}  # in ORT's order
-        self._unallocated: set[str] = set()  # outputs that ORT allocates at the next run, and then reuses
 
     def run(self, options: Any) -> None:
         def call(backend: Backend) -> None:
@@ -84,9 +100,11 @@ class LiveBinding(_Plain):  # type: ignore[misc]
             ):  # it may have copied the inputs, which the caller may since have changed
                 self._repeat(self._inputs)
             backend.session.run_with_iobinding(self._inner, options)
-            self._unallocated.clear()
+            if not self.dispatcher.is_tied:
+                self._note_allocated()
 
-        if not self.dispatcher.is_tied and self._writes_over_an_input():
+        read, written = ([bound.memory for bound in side.values()] for side in (self._inputs, self._outputs))
+        if not self.dispatcher.is_tied and _overlap(read, written):
             # What such a run computes depends on the order of its nodes.
             self.dispatcher.tie("its caller binds an input and an output to one buffer")
         feed = _Feed(self._inputs, self.dispatcher.backend.session)
@@ -107,11 +125,9 @@ class LiveBinding(_Plain):  # type: ignore[misc]
         if device != "cpu":
             self._move_to(self.dispatcher.tie("its caller binds memory on a device"))
         if "arr_on_cpu" in arguments:
-            arguments["arr_on_cpu"] = value = snapshot({name: value})[name]
+            arguments["arr_on_cpu"] = snapshot({name: value})[name]
         getattr(self.inner(), method)(**arguments)
-        (self._inputs if "input" in method else self._outputs)[name] = _Bound(method, arguments, value)
-        if "output" in method:
-            self._unallocated.add(name)
+        (self._inputs if "input" in method else self._outputs)[name] = _bound(method, arguments)
 
     def inner(self) -> Any:
         if self._inner is None:
@@ -125,23 +141,22 @@ class LiveBinding(_Plain):  # type: ignore[misc]
         self._move_to(self.dispatcher.tie(f"its caller uses `{name}` of an IOBinding"))
         return getattr(self._inner, name)
 
-    def _writes_over_an_input(self) -> bool:
-        written = {bound.address for bound in self._outputs.values()} - {None}
-        return bool(written) and any(bound.address in written for bound in self._inputs.values())
+    def _note_allocated(self) -> None:
+        """An output that ORT has allocated stays bound, and the caller may read the next result from it."""
+        for index, (name, bound) in enumerate(self._outputs.items()):
+            if bound.value is None and bound.arguments.get("buffer_ptr") is None:
+                value = import_ort().OrtValue(self._inner.get_outputs_as_ortvaluevector()[index])
+                if value.has_value():
+                    self._outputs[name] = _bound("bind_ortvalue_output", {"name": name, "ortvalue": value})
 
     def _move_to(self, session: Any) -> None:
-        if session is self._owner:
-            return
-        old, self._inner, self._owner = self._inner, _Plain(session), session
-        self._repeat(self._inputs)
-        self._repeat(self._outputs)
-        for index, name in enumerate(self._outputs):
-            if name not in self._unallocated:  # the caller may read the next result from the same buffer
-                value = import_ort().OrtValue(old.get_outputs_as_ortvaluevector()[index])
-                self._inner.bind_ortvalue_output(name, value)
+        if session is not self._owner:
+            self._inner, self._owner = _Plain(session), session
+            self._repeat(self._inputs)
+            self._repeat(self._outputs)
 
     def _repeat(self, calls: Mapping[str, _Bound]) -> None:
-        for method, arguments, _ in calls.values():
+        for method, arguments, *_ in calls.values():
             getattr(self._inner, method)(**arguments)
 
 

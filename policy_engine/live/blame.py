@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from policy_engine.cache.digests import digest
 from policy_engine.live import checks
 from policy_engine.live.original import Original
 from policy_engine.live.sampler import copy_feed
@@ -14,11 +15,12 @@ from policy_engine.runtime.session import open_session
 from policy_engine.types.declarations import Settings
 from policy_engine.types.trial import Status
 
-# Every session of the model raises these: for names, types and indices, or on request.
+# Every session of the model raises these: for names and types, or on request.
 _CALLERS_MISTAKE = (
     r"^(Value|Type|Attribute)Error|terminate flag|Invalid (input|output|feed input) name"
-    r"|Unexpected input data type|out of data bounds|invalid index found|Out of range value"
+    r"|Unexpected input data type"
 )
+_INDEX_ERROR = r"out of data bounds|invalid index found|Out of range value"
 _SHAPE_ERROR = r"Got invalid dimensions for input|Invalid rank for input"
 _NODE_ERROR = r"Non-zero status code returned while running"
 _PATIENCE = 60.0  # seconds for plain ORT to open the model and answer
@@ -28,6 +30,8 @@ def is_callers_mistake(error: str, selection: Selection) -> bool:
     """Return whether the error alone shows that plain ORT would raise it too."""
     if re.search(_CALLERS_MISTAKE, error, re.IGNORECASE | re.DOTALL):
         return True
+    if re.search(_INDEX_ERROR, error):
+        return not selection.spec.candidate.model
     if re.search(_SHAPE_ERROR, error):
         return not (selection.spec.candidate.is_lossy or selection.spec.pin)
     return _has_own_graph(selection) if re.search(_NODE_ERROR, error) else differs_only_in_threads(selection)
@@ -40,9 +44,12 @@ def differs_only_in_threads(selection: Selection) -> bool:
     return _has_own_graph(selection) and all("thread" in name or "spin" in name for name in chosen)
 
 
-def kind_of(error: str) -> str:
-    """Return what errors that differ only in their sizes have in common."""
-    return re.sub(r"\b\d+\b", "", error)[:1000]
+def kind_of(error: str, selection: Selection, feed: Mapping[str, Any]) -> str:
+    """Return what two failures have in common if plain ORT answers both, or neither."""
+    candidate = selection.spec.candidate
+    if not (accelerated(candidate) or candidate.is_lossy or selection.spec.pin):  # it takes the same sizes
+        return re.sub(r"\b\d+\b", "", error)[:1000]
+    return digest(error, [str(getattr(value, "shape", None)) for value in copy_feed(feed).values()])
 
 
 def fails_on_plain_ort(original: Original, context: Context, names: Any, feed: Mapping[str, Any]) -> bool:

@@ -182,6 +182,7 @@ class Controller:
             self.start_tuning(timeout, background=False)
             if self.tuning:
                 self._finish_tuning()
+            self._pending = self._pending or self.switcher.held_back
             self.switch(is_awaited=True)
 
     def cancel_tuning(self) -> None:
@@ -195,7 +196,7 @@ class Controller:
         if record and decider and decider.is_news(record) and (context := decider.build_context()):
             if original.is_intact(context.model):
                 original.learn_from(context.model)
-                self._pending = decider.select(record)
+                self._pending, self.switcher.held_back = decider.select(record), None
             else:
                 self.dispatcher.leave_alone(checks.CHANGED)
 
@@ -277,7 +278,7 @@ class Controller:
         dispatcher, original = self.dispatcher, self.dispatcher.original
         self.cancel_tuning()
         self.switcher.end_validation()
-        self.switcher.has_new_policy = True
+        self.switcher.has_new_policy, self.switcher.held_back = True, None
         self.resolver, self.decider = resolver, Decider(resolver, self.decider.request, original)
         self._pending, self._attempts, self._next_attempt = None, 0, 0.0
         given = original.given._replace(model=original.asked.model, options=original.asked.options)

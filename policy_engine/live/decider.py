@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 
 from policy_engine import log
 from policy_engine.cache.records import Record, Records
@@ -12,6 +13,7 @@ from policy_engine.live.blame import differs_only_in_threads
 from policy_engine.live.original import Original
 from policy_engine.live.sharing import Pool, changes_in
 from policy_engine.model.identity import Model, NotInspected
+from policy_engine.model.watched_files import read_unchanged
 from policy_engine.resolver.cached import is_due
 from policy_engine.resolver.request import Request
 from policy_engine.resolver.resolver import Resolution, Resolver
@@ -117,7 +119,9 @@ class Decider:
         attempt = selected._replace(
             selection=selected.selection._replace(spec=selected.selection.spec.adding(**asdict(threads)))
         )
-        session, opened = selected.resolver.open_with_fallback(attempt)
+        session, opened = read_unchanged(
+            self._original.files, partial(selected.resolver.open_with_fallback, attempt)
+        )
         if not differs_only_in_threads(opened.selection):
             self._original.hold()
         if opened is attempt:

@@ -8,6 +8,7 @@ from time import monotonic, perf_counter
 from typing import Any, Protocol
 
 from policy_engine import log
+from policy_engine.cache.store import keep_newest
 from policy_engine.live import blame, checks
 from policy_engine.live.backend import Backend
 from policy_engine.live.original import Original
@@ -16,12 +17,12 @@ from policy_engine.live.session_list import RUNS, SECONDS, Entry
 from policy_engine.live.sharing import Pool, changes_as_asked
 from policy_engine.model.watched_files import ModelChanged
 from policy_engine.resolver.resolver import Resolution
+from policy_engine.resolver.select import Selection
 from policy_engine.runtime.async_runs import snapshot
 from policy_engine.types.declarations import Settings
 
 # Reading a feed's size would add a few percent to a brief run, so only some are read between two looks.
 _BRIEF, _BRIEF_RUNS_READ = 0.002, 64
-_MOST_MISTAKES = 1000
 Call = Callable[[Backend], Any]  # a request, which any backend can answer
 
 
@@ -50,7 +51,8 @@ class Dispatcher:
         self.next_look = 0.0  # on perf_counter. The first run after that calls `ask_for_look`.
         self.ask_for_look: Callable[[], None] = lambda: None
         self.lock = threading.RLock()
-        self._mistakes: set[str] = set()  # the kinds of error that plain ORT is known to raise too
+        self.asking_plain_ort = threading.Lock()  # one process at a time does that
+        self._mistakes: dict[str, None] = {}  # the kinds of error that plain ORT is known to raise too
 
     def run(self, names: Any, feed: Mapping[str, Any], options: Any) -> Any:
         backend, started = self.backend, perf_counter()
@@ -204,12 +206,11 @@ class Dispatcher:
     def _retry(self, backend: Backend, error: str, call: Call, names: Any, feed: Any) -> tuple[Any] | None:
         """Return the answer of the caller's own session, if the engine's choice is to blame for an error."""
         backend.errors.append(error[:200])
-        resolution, kind = backend.resolution, blame.kind_of(error)
-        is_free = self._may_go_back(backend) and kind not in self._mistakes
+        resolution = backend.resolution if self._may_go_back(backend) else None
         try:
-            if resolution and is_free and not blame.is_callers_mistake(error, resolution.selection):
+            if resolution and not blame.is_callers_mistake(error, resolution.selection):
                 with contextlib.suppress(Exception), self.logging():
-                    if plain := self._way_back(resolution, kind, names, feed):
+                    if plain := self._way_back(resolution.selection, error, names, feed):
                         outputs = call(plain)
                         if self.switch(plain, instead_of=backend):
                             self.failed.append((resolution, f"it failed a request that ORT answers: {error}"))
@@ -219,14 +220,17 @@ class Dispatcher:
             if self.failed or self.retired or perf_counter() > self.next_look:
                 self._look()
 
-    def _way_back(self, resolution: Resolution, kind: str, names: Any, feed: Any) -> Backend | None:
-        if found := self.spare_as_asked():
-            return found
-        if blame.fails_on_plain_ort(self.original, resolution.selection.context, names, feed):
-            if len(self._mistakes) < _MOST_MISTAKES:
-                self._mistakes.add(kind)
+    def _way_back(self, selection: Selection, error: str, names: Any, feed: Any) -> Backend | None:
+        if (kind := blame.kind_of(error, selection, feed)) in self._mistakes:
             return None
-        return self.as_asked_if_it_fits()
+        with self.asking_plain_ort:
+            if not self.spare_as_asked() and (
+                kind in self._mistakes
+                or blame.fails_on_plain_ort(self.original, selection.context, names, feed)
+            ):
+                keep_newest(self._mistakes, kind, None)
+                return None
+            return self.as_asked_if_it_fits()
 
 
 def _run(names: Any, feed: Mapping[str, Any], options: Any) -> Call:

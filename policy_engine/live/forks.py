@@ -29,7 +29,7 @@ def prepare(dispatcher: Dispatcher) -> None:
 
 def carry_on(dispatcher: Dispatcher, decider: Decider | None) -> None:
     """In the child, where no session has its threads, and no lock its holder."""
-    dispatcher.lock = threading.RLock()
+    dispatcher.lock, dispatcher.asking_plain_ort = threading.RLock(), threading.Lock()
     for backend in (dispatcher.backend, *dispatcher.retired):
         never_free(backend.session)
     backend = (_needs_spare(dispatcher) and dispatcher.spare_as_asked()) or dispatcher.backend

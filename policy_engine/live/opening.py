@@ -38,7 +38,7 @@ def open_live_session(original: Original, resolver: Resolver | None, entry: Entr
             entry.show(cores=neighbours.cores)  # early, so that workers which start together see each other
             decider = Decider(resolver, request, original)
             original.identify(decider.identify())
-            entry.show(model_id=original.model_id)
+            entry.show(model_id=original.model_id, graph=original.graph)
             neighbours.look(entry.listed)
             with original.logging():
                 started = time.monotonic()

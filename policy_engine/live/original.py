@@ -10,6 +10,7 @@ from typing import Any
 from policy_engine import log
 from policy_engine.cache.digests import digest, digest_bytes, file_stat, short_id
 from policy_engine.facts.usage import resident_memory
+from policy_engine.live.descriptor import Descriptor
 from policy_engine.live.session_args import SessionArgs
 from policy_engine.model.identity import Model, NotInspected, absolute, in_real_folder, stem_of
 from policy_engine.model.skim import skim
@@ -30,13 +31,14 @@ class Original:
         self.path = os.path.abspath(asked.model) if isinstance(asked.model, str | os.PathLike) else None
         self.label = label_of(self.path)  # its name, with its folder where that would not tell it from others
         self.model_id = ""
+        self.graph = ""  # the digest without external weights, which is the same before parsing and after
         self.files: tuple[WatchedFile, ...] = ()
         self.size = 0  # bytes, with external weights
         self.is_random = False
         self.opening_seconds = 0.0
         self._as_given: str | bytes = b""  # from the root, and with its links
         self._memory_before = resident_memory()
-        self._descriptor: int | None = None
+        self._descriptor: Descriptor | None = None
 
     @property
     def memory(self) -> int:
@@ -48,6 +50,7 @@ class Original:
         self.asked, self._as_given = self.asked.copy(), absolute(self.given.model)
         if isinstance(model, Model):
             self.files = model.files
+            self.graph = model.graph
             self.learn_from(model)
         else:
             source = model.files[0].path if model.files else self.asked.model
@@ -58,7 +61,7 @@ class Original:
             # Hashing them would hold up the start. Without a digest, new times count as a change.
             weights = [WatchedFile(path, file_stat(path), "") for path in paths if os.path.isfile(path)]
             self.files, self.is_random = (*model.files, *weights), skimmed.is_random
-            self.model_id = short_id(digest(model.graph, []))
+            self.graph, self.model_id = model.graph, short_id(digest(model.graph, []))
             self.size = sum(file.stat[0] for file in self.files) + (0 if model.files else len(source))
         if self.path:
             self.asked = self.asked._replace(model=self.files[0].path)
@@ -100,7 +103,10 @@ class Original:
             return source
         if self._descriptor is not None and sys.platform != "win32":
             with contextlib.suppress(OSError):
-                if digest_bytes(held := os.pread(self._descriptor, self.size, 0)) == self.files[0].digest:
+                if (
+                    digest_bytes(held := os.pread(self._descriptor.number, self.size, 0))
+                    == self.files[0].digest
+                ):
                     return held
         raise ModelChanged("the model has changed on disk")
 
@@ -109,8 +115,8 @@ class Original:
         # Windows would then refuse to replace it.
         if self._descriptor is None and self.path and len(self.files) == 1 and sys.platform != "win32":
             with contextlib.suppress(OSError):
-                self._descriptor = os.open(self.files[0].path, os.O_RDONLY)
-                weakref.finalize(self, _close, self._descriptor, os.fstat(self._descriptor)).atexit = False
+                self._descriptor = Descriptor(self.files[0].path, os.O_RDONLY)
+                weakref.finalize(self, self._descriptor.close).atexit = False
 
 
 def label_of(path: str | None) -> str:
@@ -121,10 +127,3 @@ def label_of(path: str | None) -> str:
     while part.lower() in _GENERIC_NAMES and folders and (part := folders.pop()):
         label = f"{part}/{label}"
     return label
-
-
-def _close(descriptor: int, file: os.stat_result) -> None:
-    """A daemon may have closed all descriptors, and have a file of its own under this number."""
-    with contextlib.suppress(OSError):
-        if os.path.samestat(os.fstat(descriptor), file):
-            os.close(descriptor)

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from policy_engine import log
 from policy_engine.cache.store import list_folder, peek
+from policy_engine.live.descriptor import Descriptor
 
 FORMAT = 1
 FOLDER = "_ORT_POLICY_SESSIONS"  # the variable that names another folder, to keep tests apart
@@ -32,6 +33,7 @@ class Listed(NamedTuple):
     model: str
     path: str | None
     model_id: str = ""
+    graph: str = ""  # what workers know each other by
     cores: str = ""  # the same for processes that share theirs
     state: str = "sampling"
     reason: str | None = None
@@ -48,17 +50,22 @@ class _File:
     def __init__(self, folder: str) -> None:
         self.path = os.path.join(folder, f"{os.getpid()}-{os.urandom(6).hex()}.sessions")
         self.sessions: dict[int, Listed] = {}  # by slot
-        with open(self.path, "x+b", buffering=0) as file:
-            try:
-                if sys.platform != "win32":
-                    import fcntl
+        self._descriptor = Descriptor(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
+        try:
+            if sys.platform != "win32":
+                import fcntl
 
-                    fcntl.flock(file, fcntl.LOCK_EX)
-                file.write(bytes(_PAGE))
-                self.page = mmap.mmap(file.fileno(), _PAGE)  # this keeps the lock
-            except (OSError, ValueError) as error:
-                self.remove()
-                raise OSError(str(error)) from error
+                fcntl.flock(self._descriptor.number, fcntl.LOCK_EX)
+            os.write(self._descriptor.number, bytes(_PAGE))
+            self.page = mmap.mmap(self._descriptor.number, _PAGE)
+        except (OSError, ValueError) as error:
+            self._descriptor.close()
+            self.remove()
+            raise OSError(str(error)) from error
+
+    def close(self) -> None:
+        if not self._descriptor.close():
+            _never_freed.append(self.page)  # that would close a descriptor of its own, which is gone too
 
     def write(self) -> None:
         line = json.dumps({"version": FORMAT, "sessions": dict(self.sessions)}) + "\n"
@@ -73,6 +80,7 @@ class _File:
 
 _lock = threading.RLock()  # a session may be collected, and leave the list, at any point
 _file: _File | None = None
+_never_freed: list[mmap.mmap] = []
 
 
 class Entry:
@@ -105,6 +113,7 @@ class Entry:
                 file.write()
                 if not file.sessions:
                     _file = None
+                    file.close()
                     file.remove()
 
     def _join(self) -> None:
@@ -149,8 +158,7 @@ def _read(path: str) -> list[Listed]:
         Listed(*fields)._replace(
             runs=int(counters[2 * int(slot) + RUNS]), seconds=counters[2 * int(slot) + SECONDS], file=path
         )
-        for slot, fields in document["sessions"].items()
-        if document["version"] == FORMAT
+        for slot, fields in (document["sessions"] if document["version"] == FORMAT else {}).items()
     ]
 
 
@@ -191,6 +199,8 @@ def _temporary() -> str:
 
 def _forget_parent() -> None:
     global _lock, _file
+    if _file:
+        _file.close()
     _lock, _file = threading.RLock(), None
 
 

@@ -50,7 +50,7 @@ def seconds_by_worker(own: Listed, others: Iterable[Listed]) -> dict[str, float]
     seconds = {"": own.seconds}
     for other in others:
         # A worker that has just begun to open the model knows only its path.
-        is_same = other.model_id == own.model_id if other.model_id else own.path and other.path == own.path
+        is_same = other.graph == own.graph if other.graph else own.path and other.path == own.path
         if is_same and other.cores == own.cores and other.state != "left_alone":
             seconds[other.file] = seconds.get(other.file, 0) + other.seconds
     return seconds

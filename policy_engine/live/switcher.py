@@ -47,6 +47,7 @@ class Switcher:
     def __init__(self, dispatcher: Dispatcher, is_inherited: bool = False) -> None:
         self.recent: deque[Run] = deque(maxlen=_WINDOW)  # on the backend in force
         self.why_not: str | None = None  # why the last switch did not happen
+        self.held_back: Resolution | None = None  # a decision that it has not switched to
         self.stops_spinning: bool | None = None  # None until that has been tried on this program
         self.is_inherited = is_inherited  # its session is that of the process that it was forked from
         self.has_new_policy = False  # since it began. That is worth the weights that a fork shares.
@@ -69,6 +70,7 @@ class Switcher:
     def take_up(self, decider: Decider, resolution: Resolution, is_awaited: bool) -> None:
         """Switch to a decision. `is_awaited` says that the caller asked for that, and waits."""
         self._end_spin_trial()
+        self.held_back = None
         dispatcher, old, selection = self._dispatcher, self._dispatcher.backend, resolution.selection
         if (threads := checks.threads_to_match(old, selection, dispatcher.original.asked)) is not None:
             same = Backend(old.session, resolution, threads)
@@ -79,15 +81,21 @@ class Switcher:
         is_ordered = is_awaited or resolution.resolver.release or old.resolution
         if not (is_ordered or checks.is_worth_a_switch(selection, dispatcher.original.asked)):
             self.why_not = f"{resolution.decision.candidate} has no confirmed gain"
+            self.held_back = resolution
             return
         if self._is_hindered(resolution, is_awaited):
+            self.held_back = resolution
             return
         if (new := decider.open(resolution, dispatcher.pool)) and new.resolution and self._switch(new):
             decision, selection, resolver = new.resolution
             log.info(f"it switched to {name_choice(decision.candidate, is_rewritten(selection.winner))}")
             resolver.report_start(selection)
             is_same_policy = old.resolution is None or old.resolution.resolver is resolver
-            if self.recent and is_same_policy and old.threads == self._threads(dispatcher.pool, old):
+            if (
+                len(self.recent) >= traffic.LEAST_ALIKE
+                and is_same_policy
+                and old.threads == self._threads(dispatcher.pool, old)
+            ):
                 self._validation = _Validation(old, list(self.recent), time.monotonic() + _VALIDATION)
                 old.keep(_VALIDATION)
             self.recent.clear()

@@ -13,6 +13,7 @@ from policy_engine.resolver.select import Selection
 from policy_engine.types.trial import Status
 
 LEAST_RUNS = 32  # before traffic says anything
+LEAST_ALIKE = 3  # runs of one size, before it has a usual time
 CLEARLY_SLOWER = 1.5
 _SIZE_REACH = 2  # a measurement stands for feeds this many times larger or smaller
 
@@ -29,7 +30,7 @@ def slowdown(before: Iterable[Run], after: Sequence[Run]) -> float | None:
     paces = defaultdict(list)
     for size, seconds in before:
         paces[size_class(size)].append(seconds / max(1, size))
-    usual = {kind: median(found) for kind, found in paces.items() if len(found) >= 3}
+    usual = {kind: median(found) for kind, found in paces.items() if len(found) >= LEAST_ALIKE}
     ratios = [
         seconds / max(1, size) / usual[size_class(size)]
         for size, seconds in after

@@ -25,6 +25,7 @@ class Model(NamedTuple):
     digest: str  # of the model and its external data
     info: ModelInfo
     files: tuple[WatchedFile, ...]
+    graph: str = ""  # the digest without the external data
 
     def is_outdated(self) -> bool:
         """Return whether the caller's path leads to another model by now."""
@@ -84,7 +85,7 @@ def identify(
         paths += [path for path in beside if os.path.isfile(path) and path not in paths]
     weights = [_watch(path, "the model's external data", store) for path in paths]
     whole = digest(graph, [file.digest for file in weights])
-    return Model(given, source, name or stem_of(given), whole, info, (*own, *weights))
+    return Model(given, source, name or stem_of(given), whole, info, (*own, *weights), graph)
 
 
 def in_real_folder(model: str | bytes) -> str | bytes:
@@ -136,6 +137,8 @@ def _total_size(source: str | bytes, paths: list[str]) -> int | None:
 
 
 def _info_from(entry: dict[str, Any]) -> ModelInfo | None:
+    if "Dropout" not in entry.get("ops", ()):  # an older entry lacks a field that only such a model needs
+        entry = {"drops_out": False, **entry}
     if entry.keys() != set(ModelInfo._fields):
         return None
     fields: dict[str, Any] = {

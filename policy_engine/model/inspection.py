@@ -40,6 +40,24 @@ def inspect_model(model: str | os.PathLike[str] | bytes, folder: str | None = No
         outputs=outputs,
         external_files=tuple(sorted(external)),
         ort_format=not proto.opset_import,
+        drops_out=_may_drop_out(proto),
+    )
+
+
+def _may_drop_out(proto: Any) -> bool:
+    """Return whether a Dropout's `training_mode` is anything but a constant false."""
+    constants = {tensor.name: tensor for tensor in proto.graph.initializer}
+    constants |= {
+        node.output[0]: node.attribute[0].t
+        for node in all_nodes(proto)
+        if node.op_type == "Constant" and node.attribute
+    }
+    modes = {
+        name for node in all_nodes(proto) if node.op_type == "Dropout" for name in node.input[2:] if name
+    }
+    return any(
+        name not in constants or any(constants[name].raw_data) or any(constants[name].int32_data)
+        for name in modes
     )
 
 

@@ -11,7 +11,7 @@ from policy_engine.types.model_info import RANDOM_OPERATORS
 # As protobuf writes the entry "location" of a tensor's external data, up to the length of its value.
 _LOCATION = re.compile(rb"\x0a\x08location\x12([\x00-\x7f]|[\x80-\xff][\x00-\x7f])")
 # A text that starts with such a name, after its length. The name comes first, which makes the search quick.
-_RANDOM = [rf"{name}(?<=[\x00-\x1f]{name})".encode() for name in RANDOM_OPERATORS]
+_RANDOM = [rf"{name}(?<=[\x00-\x1f]{name})".encode() for name in (*RANDOM_OPERATORS, "Dropout")]
 
 
 class Skimmed(NamedTuple):

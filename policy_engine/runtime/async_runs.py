@@ -5,6 +5,7 @@ import copy
 import os
 import re
 import threading
+import traceback
 from collections import deque
 from collections.abc import Callable
 from functools import cache
@@ -34,18 +35,19 @@ class _Queue:
             self._changed.wait_for(lambda: not self._calls)
 
     def _work(self) -> None:
-        with self._changed:
-            call = self._calls[0]
-        try:
-            call()
-        finally:  # even if a callback raised
+        while True:
+            with self._changed:
+                call = self._calls[0]
+            try:
+                call()
+            except BaseException:  # of a callback, which must not strand the calls behind it
+                traceback.print_exc()
             with self._changed:
                 self._calls.popleft()
-                if self._calls:
-                    start_hidden(self._work)
-                else:
+                if not self._calls:
                     _busy.discard(self)
                     self._changed.notify_all()
+                    return
 
 
 _busy: set[_Queue] = set()

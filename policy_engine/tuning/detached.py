@@ -17,6 +17,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+_FIRST_FREE = 4
 _STACK = 2**18  # bytes
 _WAIT_FOR_CLONES = 0x40000000  # __WALL
 # It starts the command, whose last argument is its parent, and tells the ids and then the exit status. It
@@ -25,7 +26,7 @@ _PARENT = """
 import json, os, sys
 streams, variables, command = json.loads(sys.argv[1])
 os.setpgid(0, 0)
-for number, stream in enumerate([os.dup(stream) for stream in streams]):
+for number, stream in enumerate(streams):
     os.dup2(stream, number, inheritable=number < 3)
 os.closerange(4, os.sysconf("SC_OPEN_MAX"))
 pid = os.posix_spawn(command[0], [*command, str(os.getpid())], os.environ | variables, setpgroup=0)
@@ -53,9 +54,8 @@ class Detached:
             for mode in ("wb", "rb", "rb", "rb"):
                 reading, writing = os.pipe()
                 own, other = (writing, reading) if mode == "wb" else (reading, writing)
-                theirs.callback(os.close, other)
-                os.set_inheritable(other, True)
-                streams.append(other)
+                streams.append(_inheritable(other))
+                theirs.callback(os.close, streams[-1])
                 files.append(ours.enter_context(open(own, mode, buffering=0 if len(files) == 3 else -1)))
             self.stdin, self.stdout, self.stderr, self._news = files
             parent = [command[0], "-P", "-S", "-c", _PARENT, json.dumps([streams, variables, command])]
@@ -85,6 +85,17 @@ class Detached:
             self.returncode = int(self._news.readline() or -signal.SIGKILL)
         with contextlib.suppress(ChildProcessError):  # it is a child only of process 1, or of a subreaper
             os.waitpid(self._parent, 0)
+
+
+def _inheritable(descriptor: int) -> int:
+    """Move it above the numbers that the shell and the command use, which a daemon may have left free."""
+    assert sys.platform == "linux"
+    import fcntl
+
+    try:
+        return fcntl.fcntl(descriptor, fcntl.F_DUPFD, _FIRST_FREE)
+    finally:
+        os.close(descriptor)
 
 
 def _run_in_clone(line: str) -> None:

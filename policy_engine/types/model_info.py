@@ -32,11 +32,12 @@ class ModelInfo(NamedTuple):
     outputs: tuple[Tensor, ...]
     external_files: tuple[str, ...]  # relative to the model's folder
     ort_format: bool = False  # an .ort file, which is optimized already and cannot be rewritten
+    drops_out: bool = False  # it has a Dropout that may be in training mode
 
     @property
     def is_random(self) -> bool:
         """Whether it has an operator that draws random numbers."""
-        return any(op.startswith(RANDOM_OPERATORS) for op in self.ops)
+        return self.drops_out or any(op.startswith(RANDOM_OPERATORS) for op in self.ops)
 
     @property
     def is_quantized(self) -> bool:

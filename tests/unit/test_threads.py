@@ -3,7 +3,7 @@ import sys
 import threading
 
 from policy_engine.registry import guard
-from policy_engine.threads import start_hidden, stay_hidden
+from policy_engine.threads import start_hidden
 
 
 def is_listed(ident):
@@ -16,12 +16,11 @@ def test_a_hidden_thread_is_not_listed_while_it_runs():
     assert seen == [False]
 
 
-def test_it_hides_again_after_a_logger_asked_for_its_name():
+def test_it_stays_hidden_after_a_logger_asked_for_its_name():
     seen = []
 
     def work():
         threading.current_thread()
-        stay_hidden()
         seen.append(is_listed(threading.get_ident()))
 
     assert start_hidden(work).wait(60)
@@ -36,8 +35,11 @@ def test_it_leaves_no_entry_and_tells_its_end_even_if_it_raises(monkeypatch):
 
 
 def test_an_applications_thread_is_never_hidden():
-    stay_hidden()
-    assert is_listed(threading.get_ident())
+    seen = []
+    assert start_hidden(threading.current_thread).wait(60)
+    (thread := threading.Thread(target=lambda: seen.append(is_listed(threading.get_ident())))).start()
+    thread.join()
+    assert seen == [True]
 
 
 def test_a_guarded_call_starts_one_thread(monkeypatch):

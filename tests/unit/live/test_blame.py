@@ -63,7 +63,9 @@ def test_an_unknown_error_is_the_callers_only_where_nothing_but_threads_differ(m
     assert [blame.is_callers_mistake("Fail('odd')", each) for each in choices] == [True, True, False]
 
 
-def test_errors_that_differ_in_sizes_are_of_one_kind(model):
+def test_errors_that_differ_in_sizes_are_of_one_kind(model, policy_of):
     feeds = INSIDE, GOOD | {"x": np.ones(77, np.float32)}, GOOD | {"at": np.int64([9])}
-    three, many, index = (blame.kind_of(error_of(model, feed)) for feed in feeds)
+    three, many, index = (
+        blame.kind_of(error_of(model, feed), select(policy_of, model), feed) for feed in feeds
+    )
     assert three == many != index

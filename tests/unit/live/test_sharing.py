@@ -7,7 +7,7 @@ from policy_engine.runtime.settings import NO_SPINNING, STOP_SPINNING, THREADS
 from policy_engine.types.declarations import Settings
 from tests.unit.live.selections import binding, select
 
-OWN = Listed(1, "m", "/m.onnx", "id", "cores", seconds=1.0)
+OWN = Listed(1, "m", "/m.onnx", "id", "graph", "cores", seconds=1.0)
 OTHER = OWN._replace(pid=2, file="two", seconds=2.0)
 SPINS = {"session.intra_op.allow_spinning": "1"}
 
@@ -17,14 +17,14 @@ def test_a_process_is_one_worker_however_many_sessions_it_has():
     assert sharing.seconds_by_worker(OWN, others) == {"": 1, "two": 4, "three": 2}
 
 
-@pytest.mark.parametrize("change", [{"model_id": "else"}, {"cores": "else"}, {"state": "left_alone"}])
+@pytest.mark.parametrize("change", [{"graph": "else"}, {"cores": "else"}, {"state": "left_alone"}])
 def test_another_model_or_other_cores_or_a_session_left_alone_is_no_worker(change):
     assert sharing.seconds_by_worker(OWN, [OTHER._replace(**change)]) == {"": 1}
 
 
 @pytest.mark.parametrize(("own", "other", "count"), [("/m", "/m", 2), ("/m", "/n", 1), (None, None, 1)])
 def test_a_worker_that_is_still_opening_is_known_by_its_path(own, other, count):
-    opening = OTHER._replace(model_id="", path=other)
+    opening = OTHER._replace(graph="", path=other)
     assert len(sharing.seconds_by_worker(OWN._replace(path=own), [opening])) == count
 
 
