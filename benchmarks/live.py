@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from statistics import median, quantiles
 
 from benchmarks.interleave import paired
@@ -67,6 +68,24 @@ for count in range(int(seconds / interval)):
     elif latencies:
         break
 print(json.dumps(latencies))
+"""
+# Both objects lead to one ORT session, so that only the path to it differs.
+OVERHEAD = """
+import statistics, sys, timeit
+import numpy as np, policy_engine
+live, feed = policy_engine.InferenceSession(sys.argv[1]), {"x": np.ones(1, np.float32)}
+plain = live._ort_policy.dispatcher.backend.session
+def seconds(session):
+    return timeit.timeit(lambda: session.run(None, feed), number=2000) / 2000
+print(1e6 * statistics.median(seconds(live) - seconds(plain) for _ in range(int(sys.argv[2]))))
+"""
+NUMPY_WORK = """
+import sys
+import numpy as np, onnxruntime as ort
+session, random = ort.InferenceSession(sys.argv[1]), np.random.default_rng(0)
+x, index = random.random((64, 768), np.float32), random.random((768, 4000), np.float32)
+def request():
+    return (session.run(None, {"x": x})[0] @ index).argmax(axis=1)
 """
 FLOOD = """
 import sys, tracemalloc
@@ -131,6 +150,19 @@ def settled(env):
     return json.loads(output(python(SETTLED), env))
 
 
+def overhead(scratch, env):
+    """The microseconds that a settled live session adds to a run."""
+    model = models.from_text(scratch / "relu.onnx", "g (float[1] x) => (float[1] y) { y = Relu(x) }")
+    output([*LEARN, *python(OVERHEAD, model, 1)], env)
+    return float(output(python(OVERHEAD, model, 200), env))
+
+
+def spinning(scratch, env):
+    model = models.dense(scratch / "dense.onnx", layers=8, width=768)
+    output([*LEARN, *python(NUMPY_WORK + "for _ in range(100): request()", model)], env)
+    return in_turn(python(NUMPY_WORK + BLOCKS.format(call="request()"), model), env, 60, ROUNDS)
+
+
 def while_tuning(env):
     timed = python(SESSION + BLOCKS.format(call="session.run(None, feed)"), "minilm")
     pace = subprocess.run(timed, env=env, input="50", capture_output=True, text=True, check=True)
@@ -161,12 +193,15 @@ def run(scratch):
         ("RapidOCR's time a page, after `learn`", page, ocr, 0.78),
         ("RapidOCR's time to the first answer, with an empty cache", first_answer, ocr, 1.3),
         ("A settled `run` of `vad`", settled, os.environ, 1.03),
+        ("A model and then NumPy work, after `learn`", partial(spinning, scratch), os.environ, 0.8),
         ("95th percentile of a `minilm` service, while it tunes", while_tuning, os.environ, 1.15),
     ):
         progress(title)
-        plain, live = measure(env | settings(measure.__name__))
+        plain, live = measure(env | settings(str(len(figures))))
         figures.append((title, paired(live, plain), most))
         details.append([title, *(f"{1000 * median(each):.4g}" for each in (plain, live))])
+    added = overhead(scratch, os.environ | settings("overhead"))
+    figures.append(("What a settled session adds to a run, µs", added, 2))
     memory = held_for_samples(scratch, os.environ | settings("memory"))
     figures.append(("Memory held for a session's samples, MB", memory, 64))
     return [targets(figures), table(["Figure", "Alone, ms", "Under `run`, ms"], details)]

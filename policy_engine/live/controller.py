@@ -59,7 +59,6 @@ class Controller:
         self.lock = threading.RLock()
         self.switcher = Switcher(self.dispatcher, is_inherited)
         self.tuning: Job | None = None
-        self.lends_feeds = False  # to measure the models of the process together
         self._reporter = TrafficReporter(self.dispatcher)
         self._pending: Resolution | None = None
         self._attempts, self._next_attempt = 0, 0.0
@@ -102,7 +101,7 @@ class Controller:
             self._pending = None
             self.cancel_tuning()
             return
-        self._look_at_neighbours()
+        self._look_at_neighbours(self.decider)
         if self.tuning and self.tuning.is_over:
             self._finish_tuning()
         if not dispatcher.observer:
@@ -114,7 +113,6 @@ class Controller:
         self._obey(self.decider)
         if not dispatcher.why_left_alone:
             self.switcher.adjust_threads(self.decider)
-            self._judge_spinning(self.decider)
 
     def report(self, now: bool = False) -> None:
         """Count the runs since the last look, and tell the plugins and the fleet."""
@@ -127,9 +125,7 @@ class Controller:
         if dispatcher.drop_spares():
             checks.return_freed_memory()
         is_due = self._is_due and not self.neighbours.are_busy
-        if dispatcher.why_left_alone or not (
-            is_due or self.tuning or self.lends_feeds or dispatcher.observer
-        ):
+        if dispatcher.why_left_alone or not (is_due or self.tuning or dispatcher.observer):
             dispatcher.samples = None
         elif dispatcher.samples is None:
             dispatcher.samples = Samples(dispatcher.original.label)
@@ -240,21 +236,18 @@ class Controller:
     def _is_due(self) -> bool:
         return time.monotonic() >= self._next_attempt and not self.tuning and not self.is_settled
 
-    def _look_at_neighbours(self) -> None:
+    def _look_at_neighbours(self, decider: Decider) -> None:
         dispatcher, neighbours = self.dispatcher, self.neighbours
-        running = neighbours.most_running
         neighbours.look(dispatcher.entry.listed)
-        dispatcher.pool = neighbours.pool._replace(stops_spinning=bool(self.switcher.stops_spinning))
-        if dispatcher.observer and neighbours.most_running > running:
-            dispatcher.observer.note("workers", neighbours.most_running)
-
-    def _judge_spinning(self, decider: Decider) -> None:
-        if self.switcher.stops_spinning and decider.record and not decider.record.stops_spinning:
+        if decider.resolver.may_measure and decider.plan.measure.enabled and self.switcher.is_spinning:
+            neighbours.look_at_program(dispatcher.entry.listed)
+        dispatcher.pool = neighbours.pool
+        if neighbours.pool.stops_spinning and decider.record and not decider.record.stops_spinning:
             decider.amend(stops_spinning=True)
-        may_measure = decider.resolver.may_measure and decider.plan.measure.enabled and not self.tuning
-        is_open = may_measure and self._pace.has_run and self.switcher.may_try_spinning
-        if is_open and (self.dispatcher.observer or self.neighbours.is_crowded()):
-            self.switcher.try_spinning(decider)
+        if dispatcher.observer and neighbours.most_running > 1:
+            dispatcher.observer.note("workers", neighbours.most_running)
+        if dispatcher.observer and neighbours.pool.stops_spinning:
+            dispatcher.observer.note("stops_spinning", True)
 
     def _finish_tuning(self) -> None:
         tuning, self.tuning, decider = self.tuning, None, self.decider

@@ -47,7 +47,6 @@ class Dispatcher:
         self.why_left_alone: str | None = None  # then the engine chooses nothing more for it
         self.is_tied = False  # the caller holds something of this very backend
         self.observer: Observer | None = None
-        self.after_run: Callable[[], None] | None = None
         self.next_look = 0.0  # on perf_counter. The first run after that calls `ask_for_look`.
         self.ask_for_look: Callable[[], None] = lambda: None
         self.lock = threading.RLock()
@@ -115,7 +114,7 @@ class Dispatcher:
         with self.lock, self.logging():
             if not self.why_left_alone:
                 log.info(f"it is left as it is: {reason}")
-                self.why_left_alone, self.samples, self.after_run = reason, None, None
+                self.why_left_alone, self.samples = reason, None
                 if self.observer:
                     self.observer.note("left_alone", reason)
                 self.entry.show(state="left_alone", reason=reason)
@@ -181,7 +180,7 @@ class Dispatcher:
         backend.seconds.append(seconds := ended - started)
         counters[RUNS] += 1
         counters[SECONDS] += seconds
-        if seconds > _BRIEF or len(backend.runs) < _BRIEF_RUNS_READ or self.observer or self.after_run:
+        if seconds > _BRIEF or len(backend.runs) < _BRIEF_RUNS_READ or self.observer:
             self._read(backend, feed, seconds)
         if ended > self.next_look:
             self._look()
@@ -197,8 +196,6 @@ class Dispatcher:
             is_kept = samples is not None and samples.offer(feed, size, seconds)
             if self.observer:
                 self.observer.ran(size, seconds, feed if is_kept else None)
-            if after_run := self.after_run:
-                after_run()
         except Exception as error:
             with self.logging():
                 log.info(f"a feed cannot be sampled: {error}")

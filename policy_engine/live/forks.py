@@ -37,7 +37,7 @@ def carry_on(dispatcher: Dispatcher, decider: Decider | None) -> None:
     if backend.is_accelerated and backend.resolution and decider and not dispatcher.is_tied:
         session = _OpenedOnFirstUse(session, partial(decider.open, backend.resolution, dispatcher.pool))
     dispatcher.backend = Backend(session, backend.resolution, backend.threads)
-    dispatcher.retired, dispatcher.failed, dispatcher.after_run = [], [], None
+    dispatcher.retired, dispatcher.failed = [], []
     dispatcher.entry.leave()
 
 

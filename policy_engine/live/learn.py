@@ -115,7 +115,7 @@ def learn_together(lessons: Sequence[Lesson], progress: Callable[[str], None]) -
             continue
         progress("measuring the models together")
         try:
-            records = measure_together(members, background=False)
+            records = measure_together(members)
         except (WorkerError, PolicyEngineError) as error:
             log.caution(f"the models could not be measured together: {error}")
             continue

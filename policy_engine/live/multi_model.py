@@ -11,7 +11,7 @@ from policy_engine.model.workload import Feed
 from policy_engine.resolver.open import open_unwatched
 from policy_engine.resolver.select import Selection
 
-BUDGET = 60.0  # seconds
+_BUDGET = 60.0  # seconds
 Member = tuple[Selection, Feed]
 
 
@@ -22,20 +22,20 @@ def is_worth_measuring(spinning: Sequence[Selection]) -> bool:
     return has_several and is_open and has_memory_to_compare(spinning)
 
 
-def measure_together(members: Sequence[Member], background: bool) -> list[Record]:
+def measure_together(members: Sequence[Member]) -> list[Record]:
     """Time the models, run in turn, with and without spinning. Return their records, unless disturbed."""
     from policy_engine.tuning.stats import TIE, relative_cost
     from policy_engine.tuning.timer import SHORTEST_WIN, Runner, Timer
     from policy_engine.tuning.worker import Deadline, Worker
 
-    context, deadline = members[0][0].context, Deadline(time.monotonic() + BUDGET)
+    context, deadline = members[0][0].context, Deadline(time.monotonic() + _BUDGET)
     timed = Timed(tuple(range(len(members))), (1.0,) * len(members))
     timer = Timer(
         context.plan.measure._replace(objective="latency"),
         context.plan.require,
         context.facts,
         timed,
-        background,
+        background=False,
     )
 
     def runner(worker: Worker, opened: Sequence[Member]) -> Runner:

@@ -3,25 +3,16 @@
 import os
 import sys
 import time
-from typing import NamedTuple
+from collections import deque
 
 from policy_engine.cache.digests import digest
 from policy_engine.facts.hosts import LocalHost
 from policy_engine.facts.usage import ALL_THREADS, waited
 from policy_engine.live import sharing
 from policy_engine.live.session_list import Listed, other_sessions
-from policy_engine.live.sharing import Pool, Reading
+from policy_engine.live.sharing import Pool, Reading, Usage
 from policy_engine.resolver.context import thread_budget
 from policy_engine.resolver.resolver import Resolver
-
-# A process crowds itself if it uses this much of its cores, while its threads wait this much of the time.
-_CROWDED_USE, _CROWDED_WAIT = 0.75, 0.15
-
-
-class _Usage(NamedTuple):
-    time: float
-    used: float  # CPU seconds
-    waited: float
 
 
 class Neighbours:
@@ -37,7 +28,7 @@ class Neighbours:
         self._is_one_tuning = False  # of the other workers
         self._has_seen_load = False
         self._reading: Reading | None = None
-        self._usage: _Usage | None = None
+        self._usage: deque[Usage] = deque(maxlen=sharing.USAGE_READINGS)
 
     @property
     def are_busy(self) -> bool:
@@ -64,18 +55,15 @@ class Neighbours:
             share = sharing.share_of(self._threads, self.pool, self._reading, now)
             self.pool, self._reading, self._has_seen_load = self.pool._replace(share=share), now, True
 
-    def is_crowded(self) -> bool:
-        """Return whether the program's threads have kept each other from the cores since the last call."""
-        before, now = self._usage, _Usage(time.monotonic(), time.process_time(), waited(ALL_THREADS))
-        self._usage = now
-        if before is None or now.time == before.time:
-            return False
-        window = now.time - before.time
-        is_full = now.used - before.used >= _CROWDED_USE * self._threads * window
-        return is_full and now.waited - before.waited >= _CROWDED_WAIT * window
+    def look_at_program(self, own: Listed) -> None:
+        """See whether the session's spinning threads keep the program's own from the cores."""
+        self._usage.append(Usage(time.monotonic(), time.process_time(), waited(ALL_THREADS), own.seconds))
+        if sharing.is_crowded(self._threads, list(self._usage)):
+            self.pool = self.pool._replace(stops_spinning=True)
 
     def forked(self) -> None:
-        self._reading = self._usage = None
+        self._reading = None
+        self._usage.clear()
 
 
 def _cores_id(has_quota: bool) -> str:

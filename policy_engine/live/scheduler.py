@@ -21,7 +21,6 @@ from policy_engine.live.background import Job
 from policy_engine.live.checks import CHANGED
 from policy_engine.live.controller import Controller
 from policy_engine.live.pacing import LONGEST_WAIT, TICK
-from policy_engine.live.together import Together
 from policy_engine.model.watched_files import ModelChanged
 from policy_engine.runtime.interruption import Interrupted, Interruption
 from policy_engine.threads import start_hidden
@@ -32,12 +31,11 @@ controllers: "weakref.WeakSet[Controller]" = weakref.WeakSet()
 
 
 class _Scheduler:
-    """The looks that are due, and the one job that may run at a time."""
+    """The looks that are due, and the one tuning that may run at a time."""
 
     def __init__(self) -> None:
         self.turn = threading.RLock()  # held while the thread works
         self.interruption = Interruption()
-        self.together = Together()
         self.tuning: Job | None = None
         self._due: weakref.WeakKeyDictionary[Controller, float] = weakref.WeakKeyDictionary()
         self._changed = threading.Condition()
@@ -72,7 +70,7 @@ class _Scheduler:
     def _wait(self) -> bool:
         """Sleep until a look is due. Return False, and give up the thread, if none ever will be."""
         with self._changed:
-            job_ends = [time.monotonic() + TICK] if self.tuning or self.together.is_at_work else []
+            job_ends = [time.monotonic() + TICK] if self.tuning else []
             while times := [*self._due.values(), *job_ends]:
                 if (seconds := min(times) - time.monotonic()) <= 0:
                     return True
@@ -97,18 +95,12 @@ class _Scheduler:
                 self._attend(controller, living)
             finally:
                 controller.lock.release()
-        try:
-            for controller in self.together.advance(living):
-                self.look_in(controller, 0)
-        except Exception as error:
-            log.info(f"the models could not be measured together: {error}")
 
     def _attend(self, controller: Controller, living: list[Controller]) -> None:
         try:
             with attending(controller):
                 controller.tick()
-                is_free = not (self.together.job or any(other.tuning for other in living))
-                if is_free and controller.wants_tuning:
+                if controller.wants_tuning and not any(other.tuning for other in living):
                     controller.start_tuning()
                     self.tuning = controller.tuning
         except Interrupted:
@@ -178,8 +170,6 @@ def _pausing(fork: Callable[[], Any]) -> Callable[[], Any]:
 
 def _after_fork_in_child() -> None:
     global _scheduler
-    if job := _scheduler.together.job:
-        job.disown()
     _scheduler = _Scheduler()
     for controller in controllers:
         controller.forked()
@@ -189,8 +179,8 @@ def _after_fork_in_child() -> None:
 def _stop() -> None:
     if not _pause():
         return
-    for job in filter(None, (_scheduler.tuning, _scheduler.together.job)):
-        job.cancel()
+    if _scheduler.tuning:
+        _scheduler.tuning.cancel()
     for controller in _scheduler.living():
         if controller.resolver and controller.resolver.release:
             with contextlib.suppress(Exception):  # the last traffic of a short-lived service

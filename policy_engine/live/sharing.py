@@ -1,10 +1,11 @@
-"""How workers of one model share their cores. Pure.
+"""How a session shares its cores with other workers of its model, and with its own program. Pure.
 
 Threads that do not spin are safe at any load. A share of the threads serves more requests when all workers
 are busy, and answers more slowly when they are not.
 """
 
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import NamedTuple
 
@@ -19,6 +20,9 @@ _BUSY, _CALM = 0.75, 0.5
 _TO_SHARE, _TO_STOP_SHARING = 0.6, 2.0  # seconds over which that is averaged, at least
 _FEWEST_RUNS = 4  # in that time, since a run counts only when it ends
 _LONGEST_WINDOW = 10.0  # seconds after which fewer will do
+USAGE_READINGS = 3  # a program is crowded if it is so in each interval between these
+# The least parts of the time in which it then uses its cores, is outside runs, and has a thread waiting.
+_CROWDED_USE, _CROWDED_OUTSIDE, _CROWDED_WAIT = 0.75, 0.2, 0.1
 
 
 class Pool(NamedTuple):
@@ -43,6 +47,29 @@ class Reading(NamedTuple):
     time: float
     own_runs: float
     seconds: Mapping[str, float]  # spent in runs, by process
+
+
+class Usage(NamedTuple):
+    """What this process had done at one time, in seconds."""
+
+    time: float
+    on_cpu: float
+    waited: float  # for a CPU, over all its threads
+    in_runs: float  # of the one session
+
+
+def is_crowded(cores: int, readings: Sequence[Usage]) -> bool:
+    """Return whether a program loses time between its runs, because its own threads fill its cores.
+
+    Timing it with and without spinning tells less: the kernel takes seconds to spread the threads out again.
+    """
+
+    def holds(before: Usage, after: Usage) -> bool:
+        window, on_cpu, waited, in_runs = (now - then for now, then in zip(after, before, strict=True))
+        is_full = on_cpu > _CROWDED_USE * cores * window
+        return is_full and window - in_runs > _CROWDED_OUTSIDE * window and waited > _CROWDED_WAIT * window
+
+    return len(readings) >= USAGE_READINGS and all(itertools.starmap(holds, itertools.pairwise(readings)))
 
 
 def seconds_by_worker(own: Listed, others: Iterable[Listed]) -> dict[str, float]:

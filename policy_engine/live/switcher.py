@@ -11,7 +11,6 @@ from policy_engine.live.backend import Backend
 from policy_engine.live.decider import Decider
 from policy_engine.live.dispatcher import Dispatcher
 from policy_engine.live.sharing import Pool, changes_as_asked, changes_in
-from policy_engine.live.spin_trial import SpinTrial
 from policy_engine.live.traffic import Run
 from policy_engine.model.watched_files import ModelChanged
 from policy_engine.resolver.resolver import Resolution
@@ -34,13 +33,6 @@ class _Validation(NamedTuple):
     ends: float
 
 
-class _Spinning(NamedTuple):
-    trial: SpinTrial
-    spinning: Backend
-    quiet: Backend
-    ends: float
-
-
 class Switcher:
     """All the switches of one session that no request waits for."""
 
@@ -48,28 +40,26 @@ class Switcher:
         self.recent: deque[Run] = deque(maxlen=_WINDOW)  # on the backend in force
         self.why_not: str | None = None  # why the last switch did not happen
         self.held_back: Resolution | None = None  # a decision that it has not switched to
-        self.stops_spinning: bool | None = None  # None until that has been tried on this program
         self.is_inherited = is_inherited  # its session is that of the process that it was forked from
         self.has_new_policy = False  # since it began. That is worth the weights that a fork shares.
         self._dispatcher = dispatcher
         self._validation: _Validation | None = None
-        self._spinning: _Spinning | None = None
         self._refused: Settings | None = None  # threads that it could not switch to
 
     @property
     def is_validating(self) -> bool:
-        return bool(self._validation or self._spinning)
+        return self._validation is not None
 
     @property
-    def may_try_spinning(self) -> bool:
-        """Whether its threads spin between runs, and nothing has said yet whether they should."""
+    def is_spinning(self) -> bool:
+        """Whether its threads spin between runs, and the engine may stop that."""
         pool = self._dispatcher.pool
-        is_open = self.stops_spinning is None and not self.is_validating and self._has_own_threads
-        return is_open and self._threads(pool._replace(stops_spinning=True)) != self._threads(pool)
+        return self._has_own_threads and self._threads(pool._replace(stops_spinning=True)) != self._threads(
+            pool
+        )
 
     def take_up(self, decider: Decider, resolution: Resolution, is_awaited: bool) -> None:
         """Switch to a decision. `is_awaited` says that the caller asked for that, and waits."""
-        self._end_spin_trial()
         self.held_back = None
         dispatcher, old, selection = self._dispatcher, self._dispatcher.backend, resolution.selection
         if (threads := checks.threads_to_match(old, selection, dispatcher.original.asked)) is not None:
@@ -103,9 +93,6 @@ class Switcher:
     def adjust_threads(self, decider: Decider) -> None:
         """Open the same choice again, if it should have other threads by now."""
         dispatcher = self._dispatcher
-        if self._spinning and dispatcher.pool.workers == 1:
-            return
-        self._end_spin_trial()
         wanted = self._threads(dispatcher.pool)
         if wanted in (dispatcher.backend.threads, self._refused) or not self._has_own_threads:
             return
@@ -118,23 +105,9 @@ class Switcher:
             self._refused = None
             raise
 
-    def try_spinning(self, decider: Decider) -> None:
-        """Begin to serve in turns from this session, and from one whose threads stop spinning."""
-        dispatcher, spinning = self._dispatcher, self._dispatcher.backend
-        self.stops_spinning = False
-        if quiet := self._reopen(decider, dispatcher.pool._replace(stops_spinning=True)):
-            self._spinning = _Spinning(SpinTrial(), spinning, quiet, time.monotonic() + _VALIDATION)
-            spinning.keep(_VALIDATION)
-            quiet.keep(_VALIDATION)
-            dispatcher.after_run = partial(_take_turns, self._spinning, dispatcher)
-
     def validate(self) -> None:
-        """End the comparisons that the traffic has settled, and go back on a switch that it shows to lose."""
+        """Go back on a switch that the traffic shows to be slower."""
         dispatcher, resolution = self._dispatcher, self._dispatcher.backend.resolution
-        if spinning := self._spinning:
-            is_over = spinning.trial.is_better_without is not None or time.monotonic() > spinning.ends
-            if is_over or dispatcher.why_left_alone or dispatcher.failed:
-                self._end_spin_trial()
         if self._validation:
             old, before, ends = self._validation
             ratio = traffic.slowdown(before, list(self.recent))
@@ -204,33 +177,3 @@ class Switcher:
         self.end_validation()
         self.why_not, self.is_inherited, self._refused = None, False, None
         return True
-
-    def _end_spin_trial(self) -> None:
-        if not self._spinning:
-            return
-        dispatcher, (trial, spinning, quiet, _) = self._dispatcher, self._spinning
-        self._spinning, self.stops_spinning = None, bool(trial.is_better_without)
-        with dispatcher.lock:
-            dispatcher.after_run = None
-            dispatcher.pool = dispatcher.pool._replace(stops_spinning=self.stops_spinning)
-            winner, loser = (quiet, spinning) if self.stops_spinning else (spinning, quiet)
-            dispatcher.switch(winner, instead_of=loser)
-        spinning.keep(0)
-        quiet.keep(0)
-        log.info(
-            f"the program is {'faster' if self.stops_spinning else 'no faster'} without spinning threads"
-        )
-
-
-def _take_turns(comparison: _Spinning, dispatcher: Dispatcher) -> None:
-    """After a run: count it, and serve from the backend whose turn it is."""
-    trial, spinning, quiet, _ = comparison
-    trial.ran()
-    wanted, other = (spinning, quiet) if trial.wants_spinning else (quiet, spinning)
-    with dispatcher.lock:
-        if dispatcher.after_run:
-            dispatcher.switch(wanted, instead_of=other)
-            if trial.is_better_without is not None:
-                dispatcher.after_run = None
-            if trial.is_better_without and dispatcher.observer:  # the program may end before the next look
-                dispatcher.observer.note("stops_spinning", True)

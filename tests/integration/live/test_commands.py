@@ -19,6 +19,7 @@ import pytest
 from policy_engine.cli.launcher import STARTUP
 from policy_engine.runtime.ort import IN_WORKER
 from tests.integration.resolver.test_transforms import save
+from tests.support import models
 from tests.support.commands import COMMAND, ROOT, cli, command
 from tests.support.processes import eventually, parent_and_state
 
@@ -308,3 +309,22 @@ def test_a_second_signal_stops_the_tuning_and_leaves_no_samples(number, small, s
         process.send_signal(number)
         assert process.wait(60) == 128 + number
     assert not list(scratch.glob("ort-policy-*"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_better", [True, pytest.param(False, marks=pytest.mark.external)])
+def test_learn_stops_the_spinning_of_models_in_one_process_where_that_is_faster(
+    tmp_path, policy_of, monkeypatch, is_better
+):
+    monkeypatch.setattr("policy_engine.tuning.stats.relative_cost", lambda *_, **__: 0.5 if is_better else 1)
+    paths = [models.dense(tmp_path / f"{seed}.onnx", 1, seed=seed) for seed in (1, 2)]
+    code = """
+        options = SessionOptions()
+        options.intra_op_num_threads = 2
+        for session in [InferenceSession(path, options) for path in sys.argv[1:]]:
+            session.run(None, {"x": np.ones((1, 256), np.float32)})
+            print(session.decision and "force_spinning_stop" in str(session.decision.to_dict()["settings"]))
+    """
+    program = ["--policy", policy_of(["cpu"]), *python(code, *paths)]
+    assert cli("learn", *program).exit_code == 0
+    assert command("run", *program).stdout.split() == [str(is_better)] * 2

@@ -139,7 +139,7 @@ def test_a_random_model_gets_no_switch_of_threads(
     assert answer(session, feed) == answer(plain, feed)
     with neighbour(session):
         assert answer(look(session), feed) == answer(plain, feed)
-        assert "random numbers" in listed(session).reason
+        assert "random" in listed(session).reason
 
 
 def test_a_random_model_gets_no_switch_to_a_new_policys_choice(tmp_path, policy_of, monkeypatch):
@@ -148,7 +148,7 @@ def test_a_random_model_gets_no_switch_to_a_new_policys_choice(tmp_path, policy_
     policy_of(["lean"], candidates=LEAN, measure=False)
     openings = count_openings(monkeypatch)
     assert (look(session).decision.candidate, openings) == ("cpu", [])
-    assert "random numbers" in listed(session).reason
+    assert "random" in listed(session).reason
 
 
 def test_set_providers_opens_the_file_again_as_ort_does_and_ends_the_choosing(live, tuned, model):

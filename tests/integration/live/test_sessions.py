@@ -14,10 +14,8 @@ from onnxruntime import InferenceSession as ImportedEarly
 
 from policy_engine import Engine, InferenceSession, NoCandidateError, PolicyEngineWarning, create_session
 from policy_engine.live import session_args
-from policy_engine.runtime.ort import IN_WORKER
 from tests.integration.live.conftest import FEED, RIGHT, answer, is_rewritten, serve_until
-from tests.support import models
-from tests.support.commands import record_of, run_python
+from tests.support.commands import run_python
 from tests.support.processes import TAG, eventually, tagged
 
 
@@ -238,37 +236,6 @@ def test_a_process_that_exits_meanwhile_leaves_nothing(model, policy_of, tmp_pat
     """
     assert run_python(SERVICE + code, model, policy_of(["stuck"], {"stuck": {"on_open": "hang"}})) is None
     eventually(lambda: not tagged(tmp_path.name), 5)
-
-
-@pytest.mark.parametrize("is_better", [True, pytest.param(False, marks=pytest.mark.external)])
-def test_models_in_one_process_stop_spinning_where_that_is_faster(
-    tmp_path, policy_of, install_plugin, is_better
-):
-    source = f"""
-        import os
-        if {IN_WORKER!r} in os.environ:
-            from policy_engine.tuning import stats
-            stats._DISTURBED, stats.relative_cost = 2, lambda *_, **__: {0.5 if is_better else 1}
-    """
-    install_plugin("sitecustomize", source)
-    engine = Engine(policy_of(["cpu"]))
-    options, feed = onnxruntime.SessionOptions(), {"x": np.ones((1, 256), np.float32)}
-    options.intra_op_num_threads = 2
-    paths = [models.dense(tmp_path / f"{seed}.onnx", 1, seed=seed) for seed in (1, 2)]
-    for path in paths:
-        engine.decide(path, inputs=feed, overrides={"session": {"intra_op_num_threads": 2}})
-    sessions = [InferenceSession(path, options, engine=engine) for path in paths]
-
-    def are_measured():
-        for session in sessions:
-            session.run(None, feed)
-        return all(record_of(each.decision).stops_spinning is not None for each in sessions)
-
-    eventually(are_measured, 60)
-    for session in (*sessions, InferenceSession(paths[0], options, engine=engine)):
-        assert (
-            "session.force_spinning_stop" in session.decision.to_dict()["settings"]["config"]
-        ) == is_better
 
 
 def test_options_that_the_caller_goes_on_to_change_stay_as_they_were(live, tuned):

@@ -66,7 +66,7 @@ def test_a_later_worker_opens_without_spinning(as_asked):
         assert pool_of(as_asked()) == (0, False)
 
 
-@pytest.mark.parametrize("change", [{"model_id": "else"}, {"cores": "else"}])
+@pytest.mark.parametrize("change", [{"graph": "else"}, {"cores": "else"}])
 def test_another_model_or_other_cores_change_nothing(as_asked, change):
     session = as_asked()
     with neighbour(session, **change):

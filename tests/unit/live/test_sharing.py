@@ -112,3 +112,32 @@ def test_a_forced_choice_and_an_accelerator_keep_their_threads(policy_of, conv_m
         select(policy_of, conv_model, provider="standin"),
     ):
         assert sharing.changes_in(Pool(2, 4), selection) == Settings()
+
+
+CROWDED = {"on_cpu": 1.9, "waited": 0.8, "in_runs": 0.3}
+
+
+def usage(*seconds):
+    """Readings a second apart, from what the process did in each second."""
+    readings = [sharing.Usage(0, 0, 0, 0)]
+    for each in seconds:
+        last = readings[-1]
+        readings.append(sharing.Usage(last.time + 1, **{key: getattr(last, key) + each[key] for key in each}))
+    return readings
+
+
+def test_a_program_whose_own_threads_wait_between_runs_is_crowded():
+    assert sharing.is_crowded(2, usage(CROWDED, CROWDED))
+
+
+def test_one_crowded_interval_is_not_enough():
+    assert not sharing.is_crowded(2, usage(CROWDED))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"on_cpu": 1.2}, {"waited": 0.02}, {"in_runs": 0.95}],
+    ids=["others take the cores", "nothing waits", "it does little but run the model"],
+)
+def test_a_program_is_not_crowded_where(change):
+    assert not sharing.is_crowded(2, usage(CROWDED, CROWDED | change))

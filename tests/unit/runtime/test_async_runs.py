@@ -1,5 +1,4 @@
 import queue
-import sys
 import threading
 from types import SimpleNamespace
 
@@ -57,11 +56,11 @@ def test_a_failed_run_reaches_its_callback(session):
     assert session.answers(1) == [([], "data", "division by zero")]
 
 
-def test_a_callback_that_raises_costs_no_later_request(session, monkeypatch):
-    monkeypatch.setattr(sys, "unraisablehook", lambda event: session.replies.put(event.exc_type))
+def test_a_callback_that_raises_costs_no_later_request(session, capsys):
     session.run_async(None, {"x": 1}, lambda *_: {}[0], None)
     session.ask({"x": 1})
-    assert sorted(session.answers(2), key=str) == [([1], None, ""), KeyError]
+    assert session.answers(1) == [([1], None, "")]
+    assert "KeyError" in capsys.readouterr().err
 
 
 def test_a_callback_may_ask_again(session):
