@@ -133,6 +133,9 @@ class Controller:
         is_in_fleet = bool(self.resolver and self.resolver.release)
         is_heard = bool(self.resolver and self.resolver.registry.is_heard("ort_policy_on_traffic"))
         self._pace.is_eager = is_sampling or is_in_fleet or is_heard
+        dispatcher.times_every_run = (
+            self._pace.is_eager or dispatcher.samples is not None or self.switcher.is_validating
+        )
         self._pace.has_workers = dispatcher.pool.workers > 1
         dispatcher.next_look = self._pace.next_look()
         self._show()

@@ -23,6 +23,7 @@ from policy_engine.types.declarations import Settings
 
 # Reading a feed's size would add a few percent to a brief run, so only some are read between two looks.
 _BRIEF, _BRIEF_RUNS_READ = 0.002, 64
+_VERY_BRIEF = 0.0005  # even timing such runs shows, so only one in each brief spell is timed
 Call = Callable[[Backend], Any]  # a request, which any backend can answer
 
 
@@ -49,33 +50,22 @@ class Dispatcher:
         self.observer: Observer | None = None
         self.next_look = 0.0  # on perf_counter. The first run after that calls `ask_for_look`.
         self.ask_for_look: Callable[[], None] = lambda: None
+        self.times_every_run = True
         self.lock = threading.RLock()
+        self.untimed_until = self._last_seconds = self._last_count = 0.0
         self.asking_plain_ort = threading.Lock()  # one process at a time does that
         self._mistakes: dict[str, None] = {}  # the kinds of error that plain ORT is known to raise too
 
-    def run(self, names: Any, feed: Mapping[str, Any], options: Any) -> Any:
-        backend, started = self.backend, perf_counter()
-        try:
-            session = backend.session
-            outputs = session.run(names, feed) if options is None else session.run(names, feed, options)
-        except Exception as error:
-            answer = self._retry(backend, repr(error), _run(names, feed, options), names, feed)
-            if not answer:
-                raise
-            return answer[0]
-        self._ran(backend, feed, started)
-        return outputs
-
     def call(self, call: Call, names: Any, feed: Mapping[str, Any]) -> Any:
-        """Do as `run` does, for ORT's other ways to run."""
+        """Answer a request. `InferenceSession.run` does the same by itself, which saves a call."""
         backend, started = self.backend, perf_counter()
         try:
             outputs = call(backend)
         except Exception as error:
-            if not (answer := self._retry(backend, repr(error), call, names, feed)):
+            if not (answer := self.retry(backend, repr(error), call, names, feed)):
                 raise
             return answer[0]
-        self._ran(backend, feed, started)
+        self.ran(backend, feed, started)
         return outputs
 
     def run_async(self, names: Any, feed: Mapping[str, Any], callback: Any, data: Any, options: Any) -> None:
@@ -84,8 +74,8 @@ class Dispatcher:
 
         def done(outputs: Any, _: Any, error: str) -> None:
             if not error:
-                self._ran(backend, feed, started)
-            elif answer := self._retry(backend, error, _run(names, feed, options), names, feed):
+                self.ran(backend, feed, started)
+            elif answer := self.retry(backend, error, run_of(names, feed, options), names, feed):
                 outputs, error = answer[0], ""
             try:
                 callback(outputs, data, error)
@@ -175,11 +165,16 @@ class Dispatcher:
             blame.differs_only_in_threads(selection) or selection.record.has_workaround
         )
 
-    def _ran(self, backend: Backend, feed: Mapping[str, Any], started: float) -> None:
+    def ran(self, backend: Backend, feed: Mapping[str, Any], started: float) -> None:
+        """Count and time a run that succeeded."""
         ended, counters = perf_counter(), self.entry.counters
         backend.seconds.append(seconds := ended - started)
         counters[RUNS] += 1
-        counters[SECONDS] += seconds
+        # It stands for the untimed runs before it too.
+        counters[SECONDS] += seconds + self._last_seconds * max(0, counters[RUNS] - self._last_count - 1)
+        self._last_count, self._last_seconds = counters[RUNS], seconds
+        if seconds < _VERY_BRIEF and not self.times_every_run:
+            self.untimed_until = ended + _BRIEF
         if seconds > _BRIEF or len(backend.runs) < _BRIEF_RUNS_READ or self.observer:
             self._read(backend, feed, seconds)
         if ended > self.next_look:
@@ -200,7 +195,7 @@ class Dispatcher:
             with self.logging():
                 log.info(f"a feed cannot be sampled: {error}")
 
-    def _retry(self, backend: Backend, error: str, call: Call, names: Any, feed: Any) -> tuple[Any] | None:
+    def retry(self, backend: Backend, error: str, call: Call, names: Any, feed: Any) -> tuple[Any] | None:
         """Return the answer of the caller's own session, if the engine's choice is to blame for an error."""
         backend.errors.append(error[:200])
         resolution = backend.resolution if self._may_go_back(backend) else None
@@ -230,5 +225,5 @@ class Dispatcher:
             return self.as_asked_if_it_fits()
 
 
-def _run(names: Any, feed: Mapping[str, Any], options: Any) -> Call:
+def run_of(names: Any, feed: Mapping[str, Any], options: Any) -> Call:
     return lambda backend: backend.session.run(names, feed, options)

@@ -3,15 +3,17 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial, wraps
+from time import perf_counter
 from typing import TYPE_CHECKING, Any, Protocol
 
 from policy_engine import log
 from policy_engine.errors import PolicyEngineError
 from policy_engine.live.binding import DISPATCHER, LiveBinding, watch_bindings
 from policy_engine.live.controller import Controller
-from policy_engine.live.dispatcher import Dispatcher
+from policy_engine.live.dispatcher import Dispatcher, run_of
 from policy_engine.live.scheduler import attending, schedule
 from policy_engine.live.session_args import SessionArgs, watch_options
+from policy_engine.live.session_list import RUNS
 from policy_engine.resolver.options import LEARNING, read_options
 from policy_engine.resolver.resolver import Resolver
 from policy_engine.runtime.ort import import_ort, session_class
@@ -104,7 +106,23 @@ class InferenceSession(_Plain):  # type: ignore[misc]
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
     ) -> Any:
         """Compute the outputs, as ORT's `run` does."""
-        return self._ort_policy_dispatcher.run(output_names, input_feed, run_options)
+        dispatcher = self._ort_policy_dispatcher
+        backend, started = dispatcher.backend, perf_counter()
+        try:
+            if run_options is None:
+                outputs = backend.session.run(output_names, input_feed)
+            else:
+                outputs = backend.session.run(output_names, input_feed, run_options)
+        except Exception as error:
+            again = run_of(output_names, input_feed, run_options)
+            if not (answer := dispatcher.retry(backend, repr(error), again, output_names, input_feed)):
+                raise
+            return answer[0]
+        if started < dispatcher.untimed_until:
+            dispatcher.entry.counters[RUNS] += 1
+        else:
+            dispatcher.ran(backend, input_feed, started)
+        return outputs
 
     def run_with_ort_values(
         self,

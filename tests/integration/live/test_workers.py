@@ -251,12 +251,12 @@ def test_learn_reports_the_speedup_of_busy_workers(model, policy_of):
 def test_learn_caches_that_the_program_is_faster_without_spinning(tmp_path, policy_of):
     code = """
         import sys, time, onnxruntime
-        from policy_engine.live import spin_trial
-        spin_trial.verdict = lambda turns: True
+        from policy_engine.live import sharing
+        sharing.is_crowded = lambda *_: True
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 2
         session, end = onnxruntime.InferenceSession(sys.argv[1], options), time.time() + 60
-        while session._ort_policy.switcher.stops_spinning is not True and time.time() < end:
+        while not session._ort_policy.dispatcher.backend.threads.config and time.time() < end:
             session.run(None, {"x": [[1.0, 2.0, 3.0]]})
             time.sleep(0.005)
     """
