@@ -94,7 +94,8 @@ session = ort.InferenceSession(sys.argv[1])
 tracemalloc.start()
 for size in np.random.default_rng(0).integers(1, 2_500_000, 200):
     session.run(None, {"x": np.ones(size, np.float32)})
-arrays = tracemalloc.take_snapshot().filter_traces([tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)])
+of_numpy = tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)
+arrays = tracemalloc.take_snapshot().filter_traces([of_numpy])
 print(sum(trace.size for trace in arrays.traces) / 1e6)
 """
 

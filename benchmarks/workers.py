@@ -15,11 +15,13 @@ from benchmarks.report import progress, table
 from tests.support import testbed
 from tests.support.commands import ROOT
 
-COUNTS, ROUNDS = (2, 4), 3
-SETTLING, WINDOW = 3.0, 6.0  # seconds
+COUNTS = 2, 4
+BUSY_ROUNDS, LIGHT_ROUNDS = 3, 5
+SETTLING, WINDOW = 3.0, 5.0  # seconds
 LIGHT_LOAD = 0.15  # of plain ORT's capacity
 LEAST_THROUGHPUT, MOST_LATENCY = 1.35, 1.1
 PLAIN, EMPTY, LEARNED = "plain ORT", "`run`, empty cache", "`run`, after `learn`"
+TUNING = "`run`, while it tunes"  # which it does only after a calm half minute
 # It starts the workers together once each has its session, as a server's master does.
 MASTER = """
 import json, subprocess, sys, time
@@ -41,7 +43,10 @@ WORKER = """
 import json, random, sys, time
 import onnxruntime as ort
 from tests.support import testbed
-rate, seed, settling, window, by_hand = json.loads(sys.argv[1])
+rate, seed, settling, window, by_hand, tunes = json.loads(sys.argv[1])
+if tunes:
+    from policy_engine.live import neighbours
+    neighbours.CALM_BEFORE_TUNING = 0
 options = ort.SessionOptions() if by_hand else None
 if by_hand == "one thread":
     options.intra_op_num_threads = 1
@@ -69,15 +74,16 @@ class Served(NamedTuple):
     latency_ms: float  # the median
 
 
-def group(workers, before=(), *, rate=None, cache=None, seed=0, by_hand=None, window=WINDOW):
+def group(workers, before=(), *, rate=None, cache=None, seed=0, by_hand=None, tunes=False, window=WINDOW):
     """Run one group of workers, under `RUN` or `LEARN` if that comes `before`.
 
     `rate` is the requests a second that arrive in all; without it the workers are saturated. `cache` is a
-    folder, by default an empty one. `by_hand` is "one thread" or "no spinning".
+    folder, by default an empty one. `by_hand` is "one thread" or "no spinning". With `tunes`, tuning
+    starts at once.
     """
     assert by_hand in (None, "one thread", "no spinning")
     testbed.fetch("minilm")
-    worker = python(WORKER, json.dumps([rate and rate / workers, seed, SETTLING, window, by_hand]))
+    worker = python(WORKER, json.dumps([rate and rate / workers, seed, SETTLING, window, by_hand, tunes]))
     cores = sorted(os.sched_getaffinity(0))[:2]
     with tempfile.TemporaryDirectory() as scratch:
         env = {name: value for name, value in os.environ.items() if not name.startswith("ORT_POLICY")} | {
@@ -97,14 +103,16 @@ def group(workers, before=(), *, rate=None, cache=None, seed=0, by_hand=None, wi
 
 def in_turn(workers, rate, learned):
     """What each contender served in each round. Within a round, all get the same arrivals."""
-    served = {PLAIN: [], EMPTY: [], LEARNED: []}
-    for seed in range(ROUNDS):
+    served = {PLAIN: [], EMPTY: [], LEARNED: []} | ({TUNING: []} if rate else {})
+    for seed in range(LIGHT_ROUNDS if rate else BUSY_ROUNDS):
         for name in random.Random(seed).sample(list(served), len(served)):
             with tempfile.TemporaryDirectory() as cache:
                 if name == LEARNED:
                     shutil.copytree(learned, cache, dirs_exist_ok=True)
                 before = () if name == PLAIN else RUN
-                served[name].append(group(workers, before, rate=rate, cache=cache, seed=seed))
+                served[name].append(
+                    group(workers, before, rate=rate, cache=cache, seed=seed, tunes=name == TUNING)
+                )
             progress(f"{workers} workers, {'lightly loaded' if rate else 'saturated'}, {name}")
     return served
 
@@ -125,6 +133,8 @@ def run(scratch):
             gain, delay = paired(rates[name], rates[PLAIN]), paired(times[name], times[PLAIN])
             is_met = gain >= LEAST_THROUGHPUT and delay <= MOST_LATENCY
             figures.append([workers, name, f"{gain:.2f}", f"{delay:.2f}", "yes" if is_met else "**no**"])
+        delay = paired(times[TUNING], times[PLAIN])
+        figures.append([workers, TUNING, "", f"{delay:.2f}", "yes" if delay <= MOST_LATENCY else "**no**"])
     goals = [f"Throughput, at least {LEAST_THROUGHPUT}", f"Latency, at most {MOST_LATENCY}", "Met"]
     return [
         table(["Workers", "Started as", *goals], figures),

@@ -14,6 +14,9 @@ from policy_engine.live.sharing import Pool, Reading, Usage
 from policy_engine.resolver.context import thread_budget
 from policy_engine.resolver.resolver import Resolver
 
+# Seconds. Workers get their load some time after they start, and a tuning that meets it is wasted.
+CALM_BEFORE_TUNING = 30.0
+
 
 class Neighbours:
     """The pool that one session should have, as its surroundings change."""
@@ -26,7 +29,7 @@ class Neighbours:
         self.pool = Pool(share=self._threads if self._is_told else None)
         self.most_running = 1  # workers that have had requests at one time
         self._is_one_tuning = False  # of the other workers
-        self._has_seen_load = False
+        self._calm_since = time.monotonic()
         self._reading: Reading | None = None
         self._usage: deque[Usage] = deque(maxlen=sharing.USAGE_READINGS)
 
@@ -37,8 +40,8 @@ class Neighbours:
 
     @property
     def leave_time_to_tune(self) -> bool:
-        is_calm = self.pool.workers == 1 or (self._has_seen_load and not self.are_busy)
-        return is_calm and not self._is_one_tuning
+        has_been_calm = not self.are_busy and time.monotonic() >= self._calm_since + CALM_BEFORE_TUNING
+        return (self.pool.workers == 1 or has_been_calm) and not self._is_one_tuning
 
     def look(self, own: Listed) -> None:
         """Count the workers, and see how busy they are."""
@@ -53,7 +56,9 @@ class Neighbours:
             self._reading = now if own.runs else None
         elif sharing.is_conclusive(self.pool, self._reading, now):
             share = sharing.share_of(self._threads, self.pool, self._reading, now)
-            self.pool, self._reading, self._has_seen_load = self.pool._replace(share=share), now, True
+            self.pool, self._reading = self.pool._replace(share=share), now
+            if share:
+                self._calm_since = now.time
 
     def look_at_program(self, own: Listed) -> None:
         """See whether the session's spinning threads keep the program's own from the cores."""

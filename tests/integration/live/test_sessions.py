@@ -201,8 +201,8 @@ def test_a_dropped_session_is_freed_and_its_tuning_ends(live, jobs):
 SERVICE = """
     import json, os, sys, time
     from policy_engine import Engine, InferenceSession
-    from policy_engine.live import background
-    background._lower_priority = lambda pid: None
+    from policy_engine.live import background, neighbours
+    background._lower_priority, neighbours.CALM_BEFORE_TUNING = lambda pid: None, 0
     session = InferenceSession(sys.argv[1], engine=Engine(sys.argv[2]))
 
     def serve_until(condition, size=1):
