@@ -81,7 +81,7 @@ class Record(NamedTuple):
         winner = self.winner
         if not (winner and self.confirmed and self.rejected is None):
             return None
-        has_share = self.key["CPU budget"] != self.key.get("cpu.usable")
+        has_share = self.key.get("CPU budget") != self.key.get("cpu.usable")
         return self.under_load[1] if self.under_load and has_share else winner.speedup
 
     @property

@@ -36,7 +36,7 @@ def open_session(model: str | bytes, spec: SessionSpec, providers: Mapping[str, 
     call = _on_one_thread if one_thread else partial(_locked, threading.RLock())
     has_pool = spec.candidate.session.get("intra_op_num_threads") != 1
     options = session_options(spec, providers)
-    with interruptible(partial(options.set_load_cancellation_flag, True)):
+    with interruptible(lambda: options.set_load_cancellation_flag(True)):
         session = call(
             new_session,
             session_class() if has_pool and not one_at_a_time else with_own_async(session_class()),

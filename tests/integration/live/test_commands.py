@@ -147,6 +147,7 @@ def test_an_old_python_can_parse_the_hook():
     assert not any(isinstance(node, ast.JoinedStr) for node in ast.walk(tree))
 
 
+@pytest.mark.slow
 def test_learn_tunes_a_deleted_model_of_a_forked_child_for_run_and_tune(model, policy_of, tmp_path, scratch):
     code = """
         import shutil, tempfile

@@ -19,6 +19,7 @@ from tests.support.commands import run_python
 from tests.support.processes import TAG, eventually, tagged
 
 
+@pytest.mark.slow
 def test_it_opens_at_once_and_switches_under_many_threads_and_the_next_start_is_tuned(live, jobs):
     session, done, wrong = live(), threading.Event(), []
     assert (session.decision, jobs) == (None, [])
@@ -70,6 +71,7 @@ def test_it_has_orts_signature_and_methods(live, tuned, model):
         InferenceSession("absent.onnx")
 
 
+@pytest.mark.slow
 def test_tune_measures_now_with_the_callers_settings(live):
     options = onnxruntime.SessionOptions()
     options.enable_cpu_mem_arena = False

@@ -1,5 +1,6 @@
 """What works with plain ORT works with the engine's sessions."""
 
+import _thread
 import gc
 import multiprocessing
 import os
@@ -7,7 +8,6 @@ import pickle
 import queue
 import subprocess
 import sys
-import threading
 import weakref
 
 import numpy as np
@@ -110,14 +110,15 @@ def test_inputs_that_no_trial_can_take_follow_on_failure(tmp_path, policy_of):
 
 @pytest.mark.parametrize("allowed", [0, 2])
 def test_at_a_thread_limit_the_rules_decide(decide, children, monkeypatch, allowed):
-    start, before = threading.Thread.start, threading.active_count()
+    start, running = _thread.start_new_thread, set()
 
-    def limited(thread):
-        if threading.active_count() >= before + allowed:
+    def limited(function, arguments):
+        if len(running) >= allowed:
             raise RuntimeError("can't start new thread")
-        start(thread)
+        running.add(function)
+        start(lambda: function() or running.discard(function), arguments)
 
-    monkeypatch.setattr(threading.Thread, "start", limited)
+    monkeypatch.setattr(_thread, "start_new_thread", limited)
     with pytest.warns(PolicyEngineWarning, match="rules alone"):
         assert decide(["cpu"]).create_session().decision.source == "rules"
     assert all(child.poll() is not None for child in children)

@@ -37,12 +37,12 @@ def test_a_hanging_probe_is_abandoned(install_plugin, monkeypatch):
 
 
 def test_at_a_thread_limit_probes_run_in_the_calling_thread(install_plugin, monkeypatch):
-    def refuse(thread):
+    def refuse(*_):
         raise RuntimeError("can't start new thread")
 
     install_plugin("acme", probe("{'acme.size': threading.get_ident()}"))
     install_plugin("quitter", probe("sys.exit()").replace("'acme'", "'quitter'"))
-    monkeypatch.setattr(threading.Thread, "start", refuse)
+    monkeypatch.setattr("_thread.start_new_thread", refuse)
     with pytest.warns(PolicyEngineWarning, match="probe 'quitter' raised SystemExit"):
         facts, failed = gather_facts(load_registry(), LocalHost())
     assert (facts["acme.size"], failed) == (threading.get_ident(), ("quitter",))
