@@ -2,6 +2,7 @@
 # ruff: noqa: SLF001
 
 import _thread
+import sys
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -15,6 +16,8 @@ def start_hidden(function: Callable[[], object]) -> threading.Event:
 
     Raises RuntimeError where the system refuses a thread.
     """
+    if sys.is_finalizing():  # it would never begin
+        raise RuntimeError("the interpreter is shutting down")
     began, ended = threading.Event(), threading.Event()
 
     def run() -> None:

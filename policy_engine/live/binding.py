@@ -1,5 +1,6 @@
 """IOBindings of live sessions. ORT's belong to one session, so these note their calls, and can move."""
 
+import copy
 import ctypes
 import inspect
 import math
@@ -121,11 +122,15 @@ class LiveBinding(_Plain):  # type: ignore[misc]
     def bind(self, method: str, arguments: dict[str, Any]) -> None:
         name = arguments["name"]
         value: Any = arguments.get("ortvalue", arguments.get("arr_on_cpu"))
-        device = value.device_name() if hasattr(value, "device_name") else arguments.get("device_type", "cpu")
-        if device != "cpu":
+        is_tensor = hasattr(value, "is_tensor") and value.is_tensor()
+        if (value.device_name() if is_tensor else arguments.get("device_type", "cpu")) != "cpu":
             self._move_to(self.dispatcher.tie("its caller binds memory on a device"))
+        # The call may be repeated, and by then the caller may have changed a list or an array's shape.
         if "arr_on_cpu" in arguments:
-            arguments["arr_on_cpu"] = snapshot({name: value})[name]
+            value = snapshot({name: value})[name]
+            arguments["arr_on_cpu"] = value.view() if isinstance(value, np.ndarray) else value
+        if "shape" in arguments:
+            arguments["shape"] = copy.copy(arguments["shape"])
         getattr(self.inner(), method)(**arguments)
         (self._inputs if "input" in method else self._outputs)[name] = _bound(method, arguments)
 

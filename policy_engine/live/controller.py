@@ -60,6 +60,7 @@ class Controller:
         self.switcher = Switcher(self.dispatcher, is_inherited)
         self.tuning: Job | None = None
         self._reporter = TrafficReporter(self.dispatcher)
+        self._has_given_back = False
         self._pending: Resolution | None = None
         self._attempts, self._next_attempt = 0, 0.0
         self._pace, self._interruptions = pacing.Pace(), 0
@@ -71,7 +72,7 @@ class Controller:
             return State.LEFT_ALONE
         if self.tuning:
             return State.TUNING
-        if self.dispatcher.observer or not self.is_settled:
+        if self.dispatcher.observer or (self.dispatcher.samples is not None and not self.is_settled):
             return State.SAMPLING
         return State.VALIDATING if self._pending or self.switcher.is_validating else State.STABLE
 
@@ -98,6 +99,7 @@ class Controller:
         while dispatcher.failed and self.decider:
             self.decider.reject(*dispatcher.failed.pop())
         if dispatcher.why_left_alone or not self.decider:
+            self._give_back_share()
             self._pending = None
             self.cancel_tuning()
             return
@@ -150,7 +152,7 @@ class Controller:
         delay = self._pace.delay()
         if delay is None:
             self.dispatcher.next_look = self._pace.next_look()
-        return 0.0 if self.dispatcher.failed else delay
+        return 0.0 if self.dispatcher.failed or self.dispatcher.retired else delay
 
     def request(self) -> Request:
         """Return the request to measure the traffic so far."""
@@ -239,6 +241,12 @@ class Controller:
     def _is_due(self) -> bool:
         return time.monotonic() >= self._next_attempt and not self.tuning and not self.is_settled
 
+    def _give_back_share(self) -> None:
+        """Try that once, since nothing watches the load of a session that is left alone."""
+        if not (self._has_given_back or self.switcher.is_inherited):
+            self._has_given_back = True
+            self.dispatcher.give_back_share()
+
     def _look_at_neighbours(self, decider: Decider) -> None:
         dispatcher, neighbours = self.dispatcher, self.neighbours
         neighbours.look(dispatcher.entry.listed)
@@ -277,7 +285,9 @@ class Controller:
         self.switcher.has_new_policy, self.switcher.held_back = True, None
         self.resolver, self.decider = resolver, Decider(resolver, self.decider.request, original)
         self._pending, self._attempts, self._next_attempt = None, 0, 0.0
-        given = original.given._replace(model=original.asked.model, options=original.asked.options)
+        given = original.asked._replace(
+            providers=original.given.providers, provider_options=original.given.provider_options
+        )
         denied = policies.denied_providers(resolver, given, dispatcher.backend.session)
         original.asked = given.without(denied)
         for backend in (*dispatcher.retired, dispatcher.backend):
@@ -302,6 +312,7 @@ class Controller:
             self.switcher.why_not,
             self.decider.why_not if self.decider else None,
             dispatcher.pool.reason if has_room else None,
+            "it is tuned later" if self.state is State.STABLE and not self.is_settled else None,
         ]
         dispatcher.entry.show(
             model_id=dispatcher.original.model_id,

@@ -56,6 +56,12 @@ class Dispatcher:
         self.asking_plain_ort = threading.Lock()  # one process at a time does that
         self._mistakes: dict[str, None] = {}  # the kinds of error that plain ORT is known to raise too
 
+    @property
+    def has_share(self) -> bool:
+        """Whether the backend in force has fewer threads only for as long as the workers are busy."""
+        threads = self.backend.threads
+        return bool(threads.session or threads.options) and not self.pool.is_fixed
+
     def call(self, call: Call, names: Any, feed: Mapping[str, Any]) -> Any:
         """Answer a request. `InferenceSession.run` does the same by itself, which saves a call."""
         backend, started = self.backend, perf_counter()
@@ -112,6 +118,7 @@ class Dispatcher:
     def tie(self, reason: str) -> Any:
         """Return the session that stays for good. With no way back after that, it is the caller's own."""
         with self.lock:
+            self.give_back_share()
             resolution = self.backend.resolution
             if resolution and self._may_go_back(self.backend) and not self._is_as_good_as_asked(resolution):
                 with contextlib.suppress(ModelChanged):
@@ -120,12 +127,21 @@ class Dispatcher:
             self.leave_alone(reason)
             return self.backend.session
 
+    def give_back_share(self) -> None:
+        """Before it is left alone for good: run as asked, on all the threads, if that can still be opened."""
+        with self.lock, contextlib.suppress(ModelChanged):
+            if self.has_share and not self.is_tied and checks.has_memory_to_open(self.original, None):
+                self.pool = self.pool._replace(share=None)
+                threads = changes_as_asked(self.pool, self.original.asked.settings)
+                self.switch(Backend(self.original.open(threads), None, threads))
+
     def replace(self, session: Any, reason: str) -> None:
         """Serve from now on from a session of the caller's."""
         with self.lock:
             self.is_tied = False
             self.switch(Backend(session, None, Settings()))
             self.tie(reason)
+        self._look()  # which frees the old session
 
     def as_asked(self) -> Backend:
         """Return a backend that runs as the caller asked. Raises where the model is no longer to be had."""
@@ -202,8 +218,13 @@ class Dispatcher:
         try:
             if resolution and not blame.is_callers_mistake(error, resolution.selection):
                 with contextlib.suppress(Exception), self.logging():
-                    if plain := self._way_back(resolution.selection, error, names, feed):
-                        outputs = call(plain)
+                    kind = blame.kind_of(error, resolution.selection, feed)
+                    if plain := self._way_back(resolution.selection, kind, names, feed):
+                        try:
+                            outputs = call(plain)
+                        except Exception:
+                            keep_newest(self._mistakes, kind, None)
+                            raise
                         if self.switch(plain, instead_of=backend):
                             self.failed.append((resolution, f"it failed a request that ORT answers: {error}"))
                         return (outputs,)
@@ -212,17 +233,16 @@ class Dispatcher:
             if self.failed or self.retired or perf_counter() > self.next_look:
                 self._look()
 
-    def _way_back(self, selection: Selection, error: str, names: Any, feed: Any) -> Backend | None:
-        if (kind := blame.kind_of(error, selection, feed)) in self._mistakes:
-            return None
+    def _way_back(self, selection: Selection, kind: str, names: Any, feed: Any) -> Backend | None:
         with self.asking_plain_ort:
-            if not self.spare_as_asked() and (
-                kind in self._mistakes
-                or blame.fails_on_plain_ort(self.original, selection.context, names, feed)
-            ):
-                keep_newest(self._mistakes, kind, None)
+            if kind in self._mistakes:
                 return None
-            return self.as_asked_if_it_fits()
+            if self.spare_as_asked() or not blame.fails_on_plain_ort(
+                self.original, selection.context, names, feed
+            ):
+                return self.as_asked_if_it_fits()
+            keep_newest(self._mistakes, kind, None)
+            return None
 
 
 def run_of(names: Any, feed: Mapping[str, Any], options: Any) -> Call:

@@ -16,7 +16,7 @@ from policy_engine.live.decider import Decider
 from policy_engine.live.dispatcher import Dispatcher
 from policy_engine.runtime.fork import never_free
 
-_SPARE_LIFE = 60.0  # seconds after a fork for which the parent keeps that session, for the next one
+_SPARE_LIFE = 60.0  # seconds after a fork for which a parent that serves keeps that session, for the next
 
 
 def prepare(dispatcher: Dispatcher) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import weakref
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from policy_engine import log
@@ -16,6 +16,7 @@ from policy_engine.model.identity import Model, NotInspected, absolute, in_real_
 from policy_engine.model.skim import skim
 from policy_engine.model.watched_files import ModelChanged, WatchedFile, has_changed, read_unchanged
 from policy_engine.runtime.options import DATA_FOLDER
+from policy_engine.runtime.ort import import_ort
 from policy_engine.types.declarations import Settings
 
 _GENERIC_NAMES = ("model", "onnx")  # of files and folders that do not say which model they hold
@@ -44,6 +45,11 @@ class Original:
     def memory(self) -> int:
         """The most bytes that another such session may take: all that the process has grown by since."""
         return max(2 * self.size, resident_memory() - self._memory_before)
+
+    @cached_property
+    def shown_options(self) -> Any:
+        """Options as they were at the opening, which the caller may change at no cost to this session."""
+        return (self.asked.copy() if self.model_id else self.asked).options or import_ort().SessionOptions()
 
     def identify(self, model: Model | NotInspected) -> None:
         """Note every file of the model, before it opens."""

@@ -165,8 +165,14 @@ class InferenceSession(_Plain):  # type: ignore[misc]
         self._ort_policy_dispatcher.run_async(output_names, input_feed, callback, user_data, run_options)
 
     def get_session_options(self) -> Any:
-        """Return the caller's options. `decision.session_options()` has the engine's."""
-        return self._ort_policy_dispatcher.original.asked.options or import_ort().SessionOptions()
+        """Return options as the caller set them. `decision.session_options()` has the engine's."""
+        return self._ort_policy_dispatcher.original.shown_options
+
+    def disable_fallback(self) -> None:
+        """Keep ORT from moving the model to the CPU when a provider fails, also after a switch."""
+        dispatcher, original = self._ort_policy_dispatcher, self._ort_policy_dispatcher.original
+        original.asked = original.asked._replace(keywords={**original.asked.keywords, "enable_fallback": 0})
+        dispatcher.backend.session.disable_fallback()
 
     def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
         """Open the model's file again with these providers, as ORT does. That ends the tuning."""

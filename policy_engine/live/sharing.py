@@ -17,6 +17,7 @@ from policy_engine.types.declarations import Settings
 
 # Runs in progress on average, as parts of the most that the workers and the cores allow.
 _BUSY, _CALM = 0.75, 0.5
+_RUNNING = 0.1  # the least part of the time that a worker spends in runs, to need a share
 _TO_SHARE, _TO_STOP_SHARING = 0.6, 2.0  # seconds over which that is averaged, at least
 _FEWEST_RUNS = 4  # in that time, since a run counts only when it ends
 _LONGEST_WINDOW = 10.0  # seconds after which fewer will do
@@ -30,14 +31,20 @@ class Pool(NamedTuple):
 
     workers: int = 1  # processes that have the model open on these cores
     share: int | None = None  # the threads that it may have, if not all
+    is_fixed: bool = False  # the operator has named the number of workers
+    has_had_workers: bool = False  # lately. Some come and go, and each change opens the session again.
     stops_spinning: bool = False  # after each run, for the sake of the program's own threads
+
+    @property
+    def never_spins(self) -> bool:
+        return self.workers > 1 or self.has_had_workers
 
     @property
     def reason(self) -> str | None:
         if self.share:
             return f"it takes {self.share} of the cores that it shares with other workers"
-        if self.workers > 1:
-            return f"{self.workers} workers share the cores, so its threads do not spin"
+        if self.never_spins:
+            return "other workers share its cores, so its threads do not spin"
         return "its threads stop spinning after each run" if self.stops_spinning else None
 
 
@@ -93,7 +100,7 @@ def is_conclusive(pool: Pool, before: Reading, now: Reading) -> bool:
 def share_of(cores: int, pool: Pool, before: Reading, now: Reading) -> int | None:
     """Return the threads that each worker should have under this load, or None for all."""
     spent = [total - before.seconds.get(worker, total) for worker, total in now.seconds.items()]
-    running = sum(seconds > 0 for seconds in spent)
+    running = sum(seconds > _RUNNING * (now.time - before.time) for seconds in spent)
     if min(running, cores) < 2:
         return None
     load = sum(spent) / (now.time - before.time) / min(running, cores)
@@ -129,7 +136,7 @@ def _with_spinning(pool: Pool, changes: Settings, present: Settings, is_set: boo
     has_no_pool = {**present.session, **changes.session}.get(THREADS) == 1
     if is_set or has_no_pool or NO_SPINNING.items() <= present.config.items():
         return changes
-    if pool.workers > 1:
+    if pool.never_spins:
         return Settings(session=changes.session, config=NO_SPINNING)
     is_new = pool.stops_spinning and not _sets_spinning(present.config)
     return Settings(session=changes.session, config=STOP_SPINNING) if is_new else changes

@@ -22,6 +22,7 @@ from policy_engine.wording import name_choice
 
 _WINDOW = 256  # runs that are remembered, to compare with those after a switch
 _VALIDATION = 60.0  # seconds for which two backends stay open to be compared
+_RETRY = 30.0  # seconds
 _BRIEF_PAUSE = 0.1  # seconds for which a switch may stop the program's threads
 _LONGEST_WARM_UP = 1.0  # seconds
 _WORTH_SHARING = 16 * 2**20  # bytes of weights; a Python process alone takes more
@@ -45,6 +46,7 @@ class Switcher:
         self._dispatcher = dispatcher
         self._validation: _Validation | None = None
         self._refused: Settings | None = None  # threads that it could not switch to
+        self._next_try = 0.0
 
     @property
     def is_validating(self) -> bool:
@@ -94,9 +96,15 @@ class Switcher:
         """Open the same choice again, if it should have other threads by now."""
         dispatcher = self._dispatcher
         wanted = self._threads(dispatcher.pool)
-        if wanted in (dispatcher.backend.threads, self._refused) or not self._has_own_threads:
+        # A share that it cannot give back would leave it slower than plain ORT.
+        is_worth_a_try = wanted != self._refused or (
+            dispatcher.has_share and time.monotonic() > self._next_try
+        )
+        if wanted == dispatcher.backend.threads or not (is_worth_a_try and self._has_own_threads):
             return
-        self._refused = wanted  # unless it works, or a fork calls it off
+        if dispatcher.pool.share:
+            dispatcher.original.hold()
+        self._refused, self._next_try = wanted, time.monotonic() + _RETRY  # unless it works, or is called off
         try:
             if (new := self._reopen(decider, dispatcher.pool)) and self._switch(new):
                 log.info(dispatcher.pool.reason or "it has its usual threads again")

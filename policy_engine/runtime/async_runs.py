@@ -22,16 +22,21 @@ class _Queue:
     def __init__(self) -> None:
         self._calls: deque[Callable[[], None]] = deque()
         self._changed = threading.Condition()
+        self._is_closed = False
 
     def add(self, call: Callable[[], None]) -> None:
         with self._changed:
+            if self._is_closed:
+                return
             if not self._calls:
                 start_hidden(self._work)
                 _busy.add(self)
             self._calls.append(call)
 
-    def join(self) -> None:
+    def close(self) -> None:
+        """Wait for the calls so far, and drop later ones: a callback may always ask for one more."""
         with self._changed:
+            self._is_closed = True
             self._changed.wait_for(lambda: not self._calls)
 
     def _work(self) -> None:
@@ -91,7 +96,7 @@ def snapshot(feed: Any) -> dict[str, Any]:
 def _finish() -> None:
     """The interpreter would end a thread inside ORT, which aborts the process."""
     for queue in list(_busy):
-        queue.join()
+        queue.close()
 
 
 if hasattr(os, "register_at_fork"):

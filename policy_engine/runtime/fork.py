@@ -19,7 +19,7 @@ def refuse_after_fork(session: Any, spec: SessionSpec) -> None:
 
 
 def allow_after_fork(session: Any) -> None:
-    """Leave a session to an owner that opens another in a forked child."""
+    """Leave a session to an owner that looks after it in a forked child."""
     _sessions.discard(session)
 
 

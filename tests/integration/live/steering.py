@@ -16,11 +16,11 @@ PRELUDE = """
 import json, os, sys, threading, time
 import numpy as np, onnxruntime
 from policy_engine import Engine, InferenceSession
-from policy_engine.live import background, controller, neighbours, sampler, scheduler, switcher
+from policy_engine.live import background, neighbours, pacing, sampler, scheduler, switcher
 from tests.support.processes import eventually
 background._lower_priority = lambda pid: None
 switcher.holds_gil_while_opening = lambda: False
-controller.TICK = controller.FIRST_WAIT = controller.LONGEST_WAIT = scheduler.LONGEST_WAIT = 0.02
+pacing.TICK = pacing.FIRST_WAIT = pacing.LONGEST_WAIT = scheduler.LONGEST_WAIT = 0.02
 model, policy, *arguments = sys.argv[1:]
 
 def answer(session):

@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 from onnxruntime import OrtValue
 
-from policy_engine import Engine
+from policy_engine import Engine, InferenceSession
 from tests.integration.live.conftest import FEED, RIGHT, answer, is_rewritten
 from tests.integration.live.steering import (
     LEAN,
@@ -16,6 +16,7 @@ from tests.integration.live.steering import (
     look,
     serving,
 )
+from tests.support import models
 
 TWICE = [[4, 12, 24]]
 
@@ -159,3 +160,28 @@ def test_it_is_tuned_on_bound_inputs(live):
     assert result(session, binding) == RIGHT * 5
     assert session.tune().trials[0].by_shape[0]["shapes"] == {"x": [5, 3]}
     assert (is_rewritten(session), result(session, binding)) == (True, RIGHT * 5)
+
+
+def test_a_shape_that_the_caller_goes_on_to_change_stays_as_it_was_bound(session, switch):
+    binding, rows, shape = session.io_binding(), np.tile(FEED["x"], (2, 1)), [2, 3]
+    binding.bind_input("x", "cpu", 0, np.float32, shape, rows.ctypes.data)
+    binding.bind_output("y")
+    shape[0] = 1
+    switch()
+    session.run_with_iobinding(binding)
+    assert binding.copy_outputs_to_cpu()[0].tolist() == RIGHT * 2
+
+
+def test_a_value_that_is_no_tensor_can_be_bound(tmp_path, policy_of):
+    engine, made = Engine(policy_of(["cpu"], measure=False)), []
+    for name, graph in (
+        ("pack", "g (float[1,3] x) => (seq(float[1,3]) y) { y = SequenceConstruct(x) }"),
+        ("unpack", "g (seq(float[1,3]) x) => (float[n,3] y) { y = ConcatFromSequence<axis = 0>(x) }"),
+    ):
+        session = InferenceSession(models.from_text(tmp_path / f"{name}.onnx", graph), engine=engine)
+        binding = session.io_binding()
+        binding.bind_ortvalue_input("x", made[-1] if made else OrtValue.ortvalue_from_numpy(FEED["x"]))
+        binding.bind_output("y")
+        session.run_with_iobinding(binding)
+        made += binding.get_outputs()
+    assert made[-1].numpy().tolist() == FEED["x"].tolist()

@@ -263,3 +263,35 @@ def test_an_applications_own_patches_keep_working(engine, model, tuned):
     session.decision = "mine"
     del session._sess
     assert session.decision == "mine"
+
+
+def test_a_change_to_the_options_that_it_shows_reaches_no_session(live, tuned):
+    session = live(onnxruntime.SessionOptions())
+    session.get_session_options().add_free_dimension_override_by_name("n", 7)
+    assert answer(session._ort_policy_dispatcher.as_asked().session) == RIGHT
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "ending",
+    [
+        """
+    import threading
+    class Last:
+        def __del__(self, session=session):
+            session.run(None, {"x": [[1, 2, 3]]})
+    last, session._ort_policy_dispatcher.next_look = Last(), 0
+    session._ort_policy._pace.is_eager = True
+    threading.Thread(target=time.sleep, args=(999,), daemon=True).start()
+    """,
+        """
+    def again(*_):
+        session.run_async(None, {"x": [[1, 2, 3]]}, again, None)
+    again()
+    """,
+    ],
+    ids=["a run from __del__", "callbacks that ask for more"],
+)
+def test_requests_during_the_exit_do_not_hang_it(model, policy_of, ending, monkeypatch):
+    monkeypatch.setenv("ORT_POLICY_WORKERS", "1024")
+    assert run_python(SERVICE + ending + "print(0)", model, policy_of(["cpu"], measure=False)) == 0

@@ -13,6 +13,7 @@ import pytest
 from loguru import logger
 
 from policy_engine import Engine, InferenceSession, PolicyEngineWarning
+from policy_engine.live import checks, neighbours, sharing, switcher
 from policy_engine.live.session_list import read_sessions
 from policy_engine.live.sharing import Pool
 from tests.integration.live.conftest import RIGHT, answer
@@ -53,12 +54,68 @@ def test_a_given_number_of_workers_applies_before_any_decision(live, policy_of, 
     assert (session.decision, pool_of(session)[0]) == (None, 1)
 
 
-def test_threads_stop_spinning_while_there_is_another_worker(as_asked):
+def test_threads_stop_spinning_once_there_is_another_worker(as_asked):
     session = as_asked()
     with neighbour(session):
         assert (pool_of(session), pool_of(look(session)), answer(session)) == ((0, True), (0, False), RIGHT)
-        assert "2 workers share the cores" in listed(session).reason
+        assert "other workers share its cores" in listed(session).reason
+
+
+def test_a_worker_that_comes_and_goes_costs_one_change(as_asked, monkeypatch):
+    session = as_asked()
+    with neighbour(session):
+        look(session)
+    assert pool_of(look(session)) == (0, False)
+    monkeypatch.setattr(neighbours, "_WORKERS_REMEMBERED", 0)
     assert pool_of(look(session)) == (0, True)
+
+
+@pytest.fixture
+def under_load(as_asked, monkeypatch):
+    """A worker, and a function that returns its thread count after each reading of the load."""
+    session, verdicts = as_asked(), [None]
+    monkeypatch.setattr(sharing, "is_conclusive", lambda *_: True)
+    monkeypatch.setattr(sharing, "share_of", lambda *_: verdicts[-1])
+    session._ort_policy_dispatcher.ask_for_look = lambda: None
+
+    def threads_after(*shares):
+        return [verdicts.append(share) or pool_of(look(session))[0] for share in shares]
+
+    with neighbour(session):
+        answer(session)
+        look(session)
+        yield session, threads_after
+
+
+def test_a_gap_between_bursts_does_not_cost_the_share(under_load):
+    assert under_load[1](1, None, 1, None, 1) == [1] * 5
+
+
+def test_each_time_it_waits_longer_to_give_its_share_up(under_load):
+    assert under_load[1](1, None, None, 1, None, None, None, None) == [1, 1, 0, 1, 1, 1, 1, 0]
+
+
+def test_a_share_comes_back_after_the_model_is_removed(under_load, model):
+    session, threads_after = under_load
+    threads_after(1)
+    model.unlink()
+    assert (threads_after(None, None, None)[-1], answer(session)) == (0, RIGHT)
+
+
+def test_a_share_comes_back_once_there_is_memory_for_that(under_load, monkeypatch):
+    _, threads_after = under_load
+    monkeypatch.setattr(switcher, "_RETRY", 0)
+    threads_after(1)
+    with monkeypatch.context() as short:
+        short.setattr(checks, "has_memory_to_open", lambda *_: False)
+        assert threads_after(None, None) == [1, 1]
+    assert threads_after(None) == [0]
+
+
+def test_a_session_that_its_caller_ties_keeps_no_share(under_load):
+    session, threads_after = under_load
+    threads_after(1)
+    assert session._sess.session_options.intra_op_num_threads == 0
 
 
 def test_a_later_worker_opens_without_spinning(as_asked):
@@ -96,7 +153,8 @@ WORKER = """
     session = InferenceSession(model, engine=Engine(policy, cached_only=True))
     feed = {"x": np.ones((4096, 256), np.float32)}
     print("open", flush=True)
-    while order := sys.stdin.readline().strip():  # it serves so until the next order
+    orders = open(0, "rb", buffering=0)  # `select` cannot see a line that a buffer holds
+    while order := orders.readline().decode().strip():  # it serves so until the next order
         while not select.select([sys.stdin], [], [], 0 if order == "busy" else 0.05)[0]:
             session.run(None, feed if order == "busy" else {"x": feed["x"][:1]})
 """
