@@ -91,5 +91,7 @@ class Neighbours:
 
 
 def _cores_id(has_quota: bool) -> str:
-    affinity = os.sched_getaffinity(0) if sys.platform == "linux" else None
+    affinity = None
+    if sys.platform == "linux":
+        affinity = os.sched_getaffinity(0)
     return digest(affinity, LocalHost().read("/proc/self/cgroup") if has_quota else None)

@@ -177,7 +177,9 @@ def _remove_if_dead(path: str) -> bool:
 
 def _folder(create: bool) -> str:
     """Return this user's folder. Raises OSError unless it is closed to all others."""
-    user = os.geteuid() if sys.platform != "win32" else "sessions"
+    user: int | str = "sessions"
+    if sys.platform != "win32":
+        user = os.geteuid()
     if not (folder := os.environ.get(FOLDER)):
         # In memory, and the same for a service and a shell, whatever their temporary folders are.
         folder = os.path.join("/dev/shm" if os.path.isdir("/dev/shm") else _temporary(), f"ort-policy-{user}")

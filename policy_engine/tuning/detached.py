@@ -71,12 +71,13 @@ class Detached:
             file.close()
 
     def kill(self) -> None:
-        if self.returncode is None:
+        if sys.platform == "linux" and self.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGKILL)
 
     def wait(self, timeout: float) -> None:
-        assert sys.platform == "linux"
+        if sys.platform != "linux":
+            raise NotImplementedError
         news = select.poll()
         news.register(self._news, select.POLLIN)
         if not news.poll(1000 * timeout):
@@ -89,7 +90,8 @@ class Detached:
 
 def _inheritable(descriptor: int) -> int:
     """Move it above the numbers that the shell and the command use, which a daemon may have left free."""
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        raise NotImplementedError
     import fcntl
 
     try:
