@@ -16,7 +16,7 @@ PRELUDE = """
 import json, os, sys, threading, time
 import numpy as np, onnxruntime
 from policy_engine import Engine, InferenceSession
-from policy_engine.live import background, neighbours, pacing, sampler, scheduler, switcher
+from policy_engine.live import background, controller, neighbours, pacing, sampler, scheduler, switcher
 from tests.support.processes import eventually
 background._lower_priority = lambda pid: None
 switcher.holds_gil_while_opening = lambda: False
