@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 from policy_engine import InferenceSession
 
 tokenizer = Tokenizer.from_file(os.environ["TOKENIZER"]).compile()
-# Under --preload this runs once, before the fork. It opens at once, and is tuned on the requests.
+# Under --preload this runs once, before the fork. It opens at once, and its requests tune the next start.
 session = InferenceSession(os.environ["MODEL"])
 app = FastAPI()
 
@@ -36,7 +36,7 @@ def embed(texts: Annotated[list[str], Body(min_length=1, max_length=64)]) -> lis
 
 @app.get("/ready")
 def ready() -> dict[str, str | int | None]:
-    decision = session.decision  # None until the first switch
+    decision = session.decision  # None while it runs as plain ORT does
     names = ("candidate", "provider", "source", "release")
     return {"worker": os.getpid()} | {name: decision and getattr(decision, name) for name in names}
 

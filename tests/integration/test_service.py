@@ -124,9 +124,7 @@ def totals(url, name, label):
     return found
 
 
-def test_the_service_takes_load_through_a_first_start_a_switch_and_a_release(
-    tmp_path, monkeypatch, install_plugin
-):
+def test_the_service_takes_load_through_a_first_start_and_a_release(tmp_path, monkeypatch, install_plugin):
     install_plugin("unhindered", UNHINDERED)
     monkeypatch.chdir(tmp_path)
     assert cli("fleet", "keygen", "--out", "ops").exit_code == 0
@@ -144,10 +142,13 @@ def test_the_service_takes_load_through_a_first_start_a_switch_and_a_release(
         assert ask(f"{url}/embed", [text])[0] @ right[text] > 0.99
         sent.append(text)
 
-    def load_until_both_serve(*choice):
+    def measured():
+        return sorted(each["candidate"] for each in json.loads(cli("cache", "list", "--json").stdout))
+
+    def load_until_both_serve(*choice, cached):
         """A failed request ends the test, which `eventually` would hide."""
         workers, end = {}, time.monotonic() + 120
-        while list(workers.values()) != [choice] * 2:
+        while list(workers.values()) != [choice] * 2 or measured() != cached:
             assert time.monotonic() < end, workers
             list(pool.map(request, chance.choices(texts, k=8)))
             for each in pool.map(ask, [f"{url}/ready"] * 8):
@@ -157,18 +158,17 @@ def test_the_service_takes_load_through_a_first_start_a_switch_and_a_release(
 
     with server(gunicorn, port, cwd=FOLDER, env=env) as url, ThreadPoolExecutor(8) as pool:
         assert ask(f"{url}/ready")["candidate"] is None
-        load_until_both_serve("first", "r1")
+        load_until_both_serve(None, None, cached=["first"])  # they keep the weights that they share
         release("second", "false")
-        load_until_both_serve("second", "r2")
+        load_until_both_serve("second", "r2", cached=["first", "second"])
 
         served = ("candidate", "release")
         eventually(lambda: totals(url, "ort_policy_run_seconds_count", served).total() == len(sent))
         runs = totals(url, "ort_policy_run_seconds_count", served)
-        assert {("", "r1"), ("first", "r1"), ("second", "r2")} <= runs.keys()
+        assert {("", "r1"), ("second", "r2")} <= runs.keys()
         assert totals(url, "ort_policy_run_errors_total", served).total() == 0
         assert totals(url, "ort_policy_decisions_total", ["source"])["measured",] <= 2
-    measured = json.loads(cli("cache", "list", "--json").stdout)
-    assert sorted(each["candidate"] for each in measured) == ["first", "second"]
+    assert measured() == ["first", "second"]
 
 
 def test_the_alert_fires_only_for_a_gpu_host_on_the_cpu():
