@@ -74,7 +74,7 @@ def learn(
         lessons = learn.gather(capture.captures(folder), models)
         with progress_on_stderr() as progress:
             for count, lesson in enumerate(lessons, 1):
-                label = f"[{count}/{len(lessons)}] {lesson.opened.name}"
+                label = f"[{count}/{len(lessons)}] {lesson.label}"
                 learn.learn(lesson, _prefixed(label, progress), save_inputs, refresh)
             learn.learn_together(lessons, progress)
         for lesson in lessons:
@@ -83,7 +83,7 @@ def learn(
                     word for cache in given["cache_dirs"] or () for word in ("--cache-dir", cache)
                 ]
             elif save_inputs and lesson.decision:
-                print_warning(f"the inputs of {lesson.opened.name} are not saved: .npz holds only tensors")
+                print_warning(f"the inputs of {lesson.label} are not saved: .npz holds only tensors")
         if not lessons:
             print_warning(_NO_SESSION)
         if as_json:
@@ -168,7 +168,7 @@ def _to_dict(lesson: "Lesson") -> dict[str, Any]:
 
 
 def _show(lessons: Sequence["Lesson"]) -> None:
-    screen, names = Screen(), Counter(lesson.opened.name for lesson in lessons)
+    screen, names = Screen(), Counter(lesson.label for lesson in lessons)
     table = new_table(
         "#", "model", "runs", "choice", "latency", "cost", right=("#", "runs", "latency", "cost")
     )
@@ -176,7 +176,7 @@ def _show(lessons: Sequence["Lesson"]) -> None:
         column.no_wrap = column.header not in ("model", "choice")
     notes: dict[str, list[str]] = {}  # each with the numbers of its rows
     for count, lesson in enumerate(lessons, 1):
-        name, is_shared = lesson.opened.name, names[lesson.opened.name] > 1
+        name, is_shared = lesson.label, names[lesson.label] > 1
         winner = winner_of(lesson.decision.trials) if lesson.decision else None
         choice = plain(lesson.status.replace("_", " "), "red" if lesson.status == "failed" else "dim")
         if lesson.decision and lesson.status == "tuned":

@@ -57,7 +57,7 @@ class Controller:
 
     def _begin(self, is_inherited: bool) -> None:
         self.lock = threading.RLock()
-        self.switcher = Switcher(self.dispatcher, is_inherited)
+        self.switcher, self._is_forked = Switcher(self.dispatcher, is_inherited), is_inherited
         self.tuning: Job | None = None
         self._reporter = TrafficReporter(self.dispatcher)
         self._has_given_back = False
@@ -314,10 +314,13 @@ class Controller:
             dispatcher.pool.reason if has_room else None,
             "it is tuned later" if self.state is State.STABLE and not self.is_settled else None,
         ]
+        speedup = None
+        if selection and not self._is_forked:  # after a fork, plain ORT has one thread, and was not timed so
+            speedup = traffic.speedup(selection, has_share=dispatcher.pool.share is not None)
         dispatcher.entry.show(
             model_id=dispatcher.original.model_id,
             state=self.state,
             reason=dispatcher.why_left_alone or "; ".join(filter(None, reasons)) or None,
             choice=selection and name_choice(selection.spec.candidate.name, is_rewritten(selection.winner)),
-            speedup=selection and traffic.speedup(selection, has_share=dispatcher.pool.share is not None),
+            speedup=speedup,
         )

@@ -19,6 +19,7 @@ from policy_engine.cache.records import Records
 from policy_engine.errors import PolicyEngineError
 from policy_engine.live.capture import Capture, Opened, software
 from policy_engine.live.multi_model import is_worth_measuring, measure_together
+from policy_engine.live.original import label_of
 from policy_engine.live.sampler import Samples
 from policy_engine.live.under_load import with_speedup_under_load
 from policy_engine.model.identity import in_real_folder
@@ -51,6 +52,11 @@ class Lesson:
     feed: Feed = field(default_factory=dict)  # the most typical
     inputs: Path | None = None  # where they were saved
     tune_command: list[str] | None = None
+
+    @property
+    def label(self) -> str:
+        """The model's name, as `status` and the log have it."""
+        return label_of(self.opened.path) if self.opened.path else self.opened.name
 
     @property
     def decision(self) -> Decision | None:

@@ -5,6 +5,7 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -190,24 +191,27 @@ def test_learn_measures_a_cached_model_again_only_on_refresh(model, policy_of):
 
 def test_learn_tells_models_apart_and_says_what_it_left(tmp_path, by_rules, scratch):
     paths = []
-    for gain in range(1, 5):
-        (tmp_path / str(gain)).mkdir()
-        paths.append(save(tmp_path / str(gain) / "model.onnx", gain=(gain,) * 3, ballast=False))
+    for gain, folder in enumerate(["bert", "a/twin", "b/twin", "read", "unused"], 1):
+        (tmp_path / folder).mkdir(parents=True)
+        paths.append(save(tmp_path / folder / "model.onnx", gain=(gain,) * 3, ballast=False))
     code = """
-        used, idle, bound, as_bytes = sys.argv[1:]
+        used, idle, bound, as_bytes, idle_bytes = sys.argv[1:]
         ask(InferenceSession(used)), ask(InferenceSession(used))
         InferenceSession(idle)
         InferenceSession(bound).set_providers(["CPUExecutionProvider"])
         ask(InferenceSession(open(as_bytes, "rb").read()))
+        InferenceSession(open(idle_bytes, "rb").read())
         sys.exit(5)
     """
     done = cli("learn", "--save-inputs", tmp_path / "saved", *python(code, *paths))
     assert done.exit_code == 1 and "ended with status 5" in done.stderr
-    rows = [line.split() for line in done.stdout.splitlines()[1:5]]
-    assert [" ".join(row[3:]) for row in rows] == ["2 cpu", "0 never ran", "0 left alone", "1 cpu"]
-    assert len({row[2] for row in rows}) == 4
-    assert "3: its caller set its providers" in done.stdout and "4: given as bytes" in done.stdout
-    assert [path.name for path in (tmp_path / f"saved/model-{rows[3][2]}").iterdir()] == ["00.npz"]
+    rows = [" ".join(line.split()) for line in done.stdout.splitlines()[1:5]]
+    assert rows[0] == "1 bert/model 2 cpu" and re.fullmatch(r"4 model \w{8} 1 cpu", rows[3])
+    assert re.fullmatch(r"2 twin/model \w{8} 0 never ran", rows[1])
+    assert re.fullmatch(r"3 twin/model \w{8} 0 left alone", rows[2])
+    assert rows[1].split()[2] != rows[2].split()[2]
+    assert "3: its caller set its providers" in done.stdout and "#4, #5: given as bytes" in done.stdout
+    assert [path.name for path in (tmp_path / f"saved/model-{rows[3].split()[2]}").iterdir()] == ["00.npz"]
     assert not list(scratch.iterdir())
 
 

@@ -22,6 +22,7 @@ from tests.integration.live.steering import (
     any_release_switches,  # noqa: F401
     cached_only,
     have_two_cores,
+    in_a_service,
     listed,
     look,
     neighbour,
@@ -226,6 +227,20 @@ def test_status_has_a_speedup_with_a_share_only_if_it_was_measured_under_load(li
     session._ort_policy_dispatcher.pool = Pool()
     session._ort_policy.plan_ahead()
     assert status()[0]["speedup"] == record_of(session.decision).speedup > 1
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_status_claims_no_speedup_for_a_forked_worker(model, tuned, policy_of):
+    code = """
+        from policy_engine.live.sharing import Pool
+        session = InferenceSession(model, engine=Engine(policy, workers=1024))
+        def speedup():
+            session._ort_policy_dispatcher.pool = Pool()
+            session._ort_policy.plan_ahead()
+            return session._ort_policy_dispatcher.entry.listed.speedup
+        print(json.dumps([speedup() > 1, in_a_child(speedup)]))
+    """
+    assert in_a_service(code, model, policy_of(["cpu"])) == [True, None]
 
 
 def test_the_table_tells_models_apart_and_gives_the_reasons(tmp_path, policy_of):
