@@ -16,7 +16,7 @@ from tests.support import testbed
 from tests.support.commands import ROOT
 
 COUNTS = 2, 4
-BUSY_ROUNDS, LIGHT_ROUNDS = 3, 5
+BUSY_ROUNDS, LIGHT_ROUNDS = 3, 15  # under light load, one round's ratio is off by a sixth either way
 SETTLING, WINDOW = 3.0, 5.0  # seconds
 LIGHT_LOAD = 0.15  # of plain ORT's capacity
 LEAST_THROUGHPUT, MOST_LATENCY = 1.35, 1.1
