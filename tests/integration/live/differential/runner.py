@@ -40,10 +40,10 @@ POLICIES = {
 # The stand-in rewrite `lighten` removes the ballast. That is exact for any input, as it reads only a shape.
 # It edits the last node, so `y` depends on `picked`: that keeps `y` last in any order of the nodes.
 GRAPH = """g (float[n,3] x, int64[k] index) => (float[n,3] y, float[k] picked {noise_output}) {{
-    [scale] scaled = Mul(x, gain)
-    [pick] picked = Gather(table, index)
-    [total] total = ReduceSum<keepdims = 0>(picked)
-    [shift] shifted = Add(scaled, total)
+    scaled = Mul(x, gain)
+    picked = Gather(table, index)
+    total = ReduceSum<keepdims = 0>(picked)
+    shifted = Add(scaled, total)
     ballast_size = Constant<value = int64[2] {{500, 500}}>()
     ballast1 = Shape(x)  ballast2 = Cast<to = 1>(ballast1)  ballast3 = ReduceMax<keepdims = 0>(ballast2)
     ballast4 = Expand(ballast3, ballast_size)  ballast5 = Sin(ballast4)
@@ -72,8 +72,10 @@ def save_model(folder, kind, version):
     graph = GRAPH.format(**(NOISE if kind == "random" else dict.fromkeys(NOISE, "")))
     weights = {"gain": np.float32([2, 3, 4]) * version, "table": np.float32([10, 20, 30, 40]) + version}
     path = models.from_text(folder / "m.onnx", graph, **weights)
-    if kind == "external weights":
-        onnx.save(onnx.load(path), path, save_as_external_data=True, location="m.data", size_threshold=0)
+    model = onnx.load(path)
+    for node in model.graph.node:  # ORT's errors name the node, and the oldest parser takes no names
+        node.name = node.output[0]
+    onnx.save(model, path, save_as_external_data=kind == "external weights", location="m.data", size_threshold=0)
 
 
 def save_policy(path, settings, measure):
