@@ -13,7 +13,7 @@ import numpy as np
 from policy_engine.live.backend import Backend
 from policy_engine.live.dispatcher import Dispatcher
 from policy_engine.runtime.async_runs import snapshot
-from policy_engine.runtime.ort import import_ort
+from policy_engine.runtime.ort import import_ort, lends_bound_outputs
 
 if TYPE_CHECKING:
     from onnxruntime import IOBinding as _Plain
@@ -22,6 +22,8 @@ else:
 
 DISPATCHER = "_ort_policy_dispatcher"  # the attribute of a live session
 _DTYPES = {"float": "float32", "double": "float64"}  # ORT's other names are NumPy's
+# What these methods return changes with each later run of ORT's binding, so that binding must stay.
+_LENDING = {"get_outputs_as_ortvaluevector", *(["get_outputs"] if lends_bound_outputs() else [])}
 
 
 class _Bound(NamedTuple):
@@ -44,6 +46,15 @@ def _bound(method: str, arguments: dict[str, Any]) -> _Bound:
     elif hasattr(value, "is_tensor") and value.is_tensor() and math.prod(value.shape()):
         start, size = value.data_ptr(), value.tensor_size_in_bytes()
     return _Bound(method, arguments, value, range(start, start + size))
+
+
+def _own_handle(value: Any) -> Any:
+    """Return another OrtValue on the same memory. The caller's may be a reference into a binding."""
+    vector = import_ort().capi.onnxruntime_pybind11_state.OrtValueVector()
+    vector.push_back(value._ortvalue)  # noqa: SLF001
+    own = copy.copy(value)  # with the owner of its memory
+    own._ortvalue = vector[0]  # noqa: SLF001
+    return own
 
 
 def _overlap(ones: Iterable[range], others: Iterable[range]) -> bool:
@@ -96,12 +107,10 @@ class LiveBinding(_Plain):  # type: ignore[misc]
     def run(self, options: Any) -> None:
         def call(backend: Backend) -> None:
             self._move_to(backend.session)
-            if (
-                backend.is_accelerated
-            ):  # it may have copied the inputs, which the caller may since have changed
+            if backend.is_accelerated:  # it may have copied inputs that the caller has since changed
                 self._repeat(self._inputs)
             backend.session.run_with_iobinding(self._inner, options)
-            if not self.dispatcher.is_tied:
+            if not (self.dispatcher.is_tied and backend is self.dispatcher.backend):
                 self._note_allocated()
 
         read, written = ([bound.memory for bound in side.values()] for side in (self._inputs, self._outputs))
@@ -125,6 +134,8 @@ class LiveBinding(_Plain):  # type: ignore[misc]
         is_tensor = hasattr(value, "is_tensor") and value.is_tensor()
         if (value.device_name() if is_tensor else arguments.get("device_type", "cpu")) != "cpu":
             self._move_to(self.dispatcher.tie("its caller binds memory on a device"))
+        elif "ortvalue" in arguments and isinstance(value, import_ort().OrtValue):
+            arguments["ortvalue"] = _own_handle(value)
         # The call may be repeated, and by then the caller may have changed a list or an array's shape.
         if "arr_on_cpu" in arguments:
             value = snapshot({name: value})[name]
@@ -139,12 +150,15 @@ class LiveBinding(_Plain):  # type: ignore[misc]
             self._move_to(self.dispatcher.backend.session)
         return self._inner
 
+    def inner_for_good(self, used: str) -> Any:
+        self._move_to(self.dispatcher.tie(f"its caller uses `{used}` of an IOBinding"))
+        return self._inner
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "dispatcher" not in vars(self):
             raise AttributeError(f"'IOBinding' object has no attribute {name!r}")
         getattr(self.inner(), name)  # one that ORT's lacks too is no reason to stay
-        self._move_to(self.dispatcher.tie(f"its caller uses `{name}` of an IOBinding"))
-        return getattr(self._inner, name)
+        return getattr(self.inner_for_good(name), name)
 
     def _note_allocated(self) -> None:
         """An output that ORT has allocated stays bound, and the caller may read the next result from it."""
@@ -173,7 +187,8 @@ def _passed_on(name: str) -> Callable[..., Any]:
     def method(self: LiveBinding, *arguments: Any, **keywords: Any) -> Any:
         if name.startswith("bind_") and (arguments or "name" in keywords):
             return self.bind(name, dict(zip(parameters, arguments, strict=False), **keywords))
-        return getattr(self.inner(), name)(*arguments, **keywords)
+        inner = self.inner_for_good(name) if name in _LENDING else self.inner()
+        return getattr(inner, name)(*arguments, **keywords)
 
     return method
 

@@ -8,6 +8,7 @@ from policy_engine.errors import ModelError, PolicyEngineError
 MINIMUM = (1, 24, 1)
 INSTALL = "pip install onnxruntime (or onnxruntime-gpu for NVIDIA); the extras cpu and gpu do the same"
 _RELEASES_GIL = (1, 31)  # from this version on, other threads run while a session opens
+_COPIES_OUTPUTS = (1, 30)  # before this version, `get_outputs` returns references into the binding
 IN_WORKER = "_ORT_POLICY_TRIAL"  # the variable that marks the engine's own child processes
 UNPATCHED_INIT = "_ort_policy_init"  # where a patch keeps the `__init__` that it replaces
 _REPAIR = (
@@ -36,6 +37,10 @@ def import_ort() -> Any:
 
 def holds_gil_while_opening() -> bool:
     return _numbers(import_ort().__version__) < _RELEASES_GIL
+
+
+def lends_bound_outputs() -> bool:
+    return _numbers(import_ort().__version__) < _COPIES_OUTPUTS
 
 
 def _numbers(version: str) -> tuple[int, ...]:

@@ -8,6 +8,7 @@ import pytest
 from onnxruntime import OrtValue
 
 from policy_engine import Engine, InferenceSession
+from policy_engine.runtime.ort import lends_bound_outputs
 from tests.integration.live.conftest import FEED, RIGHT, answer, is_rewritten
 from tests.integration.live.steering import (
     LEAN,
@@ -19,6 +20,7 @@ from tests.integration.live.steering import (
 from tests.support import models
 
 TWICE = [[4, 12, 24]]
+switches_after_get_outputs = pytest.mark.skipif(lends_bound_outputs(), reason="it leaves the session alone")
 
 
 @pytest.fixture
@@ -87,6 +89,7 @@ def test_the_callers_buffers_stay_bound_across_a_switch(session, switch, how_in,
     assert (session.decision.candidate, listed(session).runs) == ("lean", 2)
 
 
+@switches_after_get_outputs
 def test_an_output_that_ort_allocated_can_be_read_after_a_switch_and_gets_the_next_result(session, switch):
     binding = bound(session, x := FEED["x"].copy())
     session.run_with_iobinding(binding)
@@ -97,6 +100,7 @@ def test_an_output_that_ort_allocated_can_be_read_after_a_switch_and_gets_the_ne
     assert result(session, binding) == output.numpy().tolist() == TWICE
 
 
+@switches_after_get_outputs
 def test_an_output_that_is_bound_again_may_change_its_shape_and_spares_the_last_result(session, switch):
     binding = bound(session, FEED["x"])
     session.run_with_iobinding(binding)
@@ -185,3 +189,51 @@ def test_a_value_that_is_no_tensor_can_be_bound(tmp_path, policy_of):
         session.run_with_iobinding(binding)
         made += binding.get_outputs()
     assert made[-1].numpy().tolist() == FEED["x"].tolist()
+
+
+def test_an_output_of_another_binding_stays_as_it_was_bound(session, switch, model):
+    plain = onnxruntime.InferenceSession(model)
+    source, binding = bound(plain, np.float32([[1, 2 / 3, 3 / 4]])), session.io_binding()
+    plain.run_with_iobinding(source)
+    [reference] = source.get_outputs_as_ortvaluevector()  # as `get_outputs` gives before ORT 1.30
+    binding.bind_ortvalue_input("x", OrtValue(reference))
+    binding.bind_output("y")
+    source.bind_cpu_input("x", FEED["x"])
+    source.bind_output("y")
+    plain.run_with_iobinding(source)
+    switch()
+    assert result(session, binding) == [[4, 6, 12]]
+
+
+@pytest.mark.parametrize("method", ["get_outputs", "get_outputs_as_ortvaluevector"])
+def test_outputs_that_the_caller_holds_read_as_in_ort_after_a_later_run(session, model, policy_of, method):
+    def held_output(session, between_runs=lambda: None):
+        binding = bound(session, FEED["x"])
+        session.run_with_iobinding(binding)
+        held = getattr(binding, method)()
+        between_runs()
+        binding.bind_cpu_input("x", 2 * FEED["x"])
+        binding.bind_output("y")
+        session.run_with_iobinding(binding)
+        return held[0].numpy().tolist()
+
+    def offer_a_switch():
+        policy_of(["lean"], candidates=LEAN, measure=False)
+        look(session)
+
+    assert held_output(session, offer_a_switch) == held_output(onnxruntime.InferenceSession(model))
+
+
+def test_a_result_survives_when_another_thread_ties_the_session_during_its_run(live, tuned, monkeypatch):
+    session = live()
+    binding, rewritten = bound(session, FEED["x"]), serving(session)
+    run = rewritten.run_with_iobinding
+
+    def run_while_another_ties(*arguments):
+        run(*arguments)
+        session.io_binding().get_outputs_as_ortvaluevector()
+
+    monkeypatch.setattr(rewritten, "run_with_iobinding", run_while_another_ties)
+    session.run_with_iobinding(binding)
+    assert serving(session) is not rewritten
+    assert binding.get_outputs_as_ortvaluevector()[0].numpy().tolist() == RIGHT

@@ -75,7 +75,8 @@ def save_model(folder, kind, version):
     model = onnx.load(path)
     for node in model.graph.node:  # ORT's errors name the node, and the oldest parser takes no names
         node.name = node.output[0]
-    onnx.save(model, path, save_as_external_data=kind == "external weights", location="m.data", size_threshold=0)
+    is_external = kind == "external weights"
+    onnx.save(model, path, save_as_external_data=is_external, location="m.data", size_threshold=0)
 
 
 def save_policy(path, settings, measure):
