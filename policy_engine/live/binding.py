@@ -48,15 +48,6 @@ def _bound(method: str, arguments: dict[str, Any]) -> _Bound:
     return _Bound(method, arguments, value, range(start, start + size))
 
 
-def _own_handle(value: Any) -> Any:
-    """Return another OrtValue on the same memory. The caller's may be a reference into a binding."""
-    vector = import_ort().capi.onnxruntime_pybind11_state.OrtValueVector()
-    vector.push_back(value._ortvalue)  # noqa: SLF001
-    own = copy.copy(value)  # with the owner of its memory
-    own._ortvalue = vector[0]  # noqa: SLF001
-    return own
-
-
 def _overlap(ones: Iterable[range], others: Iterable[range]) -> bool:
     ends = [0, 0]
     for start, stop, side in sorted(
@@ -134,8 +125,8 @@ class LiveBinding(_Plain):  # type: ignore[misc]
         is_tensor = hasattr(value, "is_tensor") and value.is_tensor()
         if (value.device_name() if is_tensor else arguments.get("device_type", "cpu")) != "cpu":
             self._move_to(self.dispatcher.tie("its caller binds memory on a device"))
-        elif "ortvalue" in arguments and isinstance(value, import_ort().OrtValue):
-            arguments["ortvalue"] = _own_handle(value)
+        elif "ortvalue" in arguments:  # not on a device, where graph capture goes by a value's identity
+            arguments["ortvalue"] = snapshot({name: value})[name]
         # The call may be repeated, and by then the caller may have changed a list or an array's shape.
         if "arr_on_cpu" in arguments:
             value = snapshot({name: value})[name]

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from policy_engine.runtime.ort import import_ort
 from policy_engine.threads import start_hidden
 
 _STATUS = r"^\[ONNXRuntimeError\] : \d+ : \w+ : "  # which ORT puts before an error, but not for a callback
@@ -85,11 +86,23 @@ def with_own_async(plain: type) -> Any:
 
 def snapshot(feed: Any) -> dict[str, Any]:
     """Return a feed as ORT reads it during the call: it shares only OrtValues and contiguous arrays."""
+    return {name: _as_read(value) for name, value in feed.items()}
 
-    def is_shared(value: Any) -> bool:
-        return hasattr(value, "is_tensor") or (hasattr(value, "flags") and value.flags.c_contiguous)
 
-    return {name: value if is_shared(value) else copy.deepcopy(value) for name, value in feed.items()}
+def _as_read(value: Any) -> Any:
+    if hasattr(value, "_ortvalue") and getattr(value, "_numpy_obj", None) is None:
+        return _own_handle(value)
+    is_shared = hasattr(value, "is_tensor") or (hasattr(value, "flags") and value.flags.c_contiguous)
+    return value if is_shared else copy.deepcopy(value)
+
+
+def _own_handle(value: Any) -> Any:
+    """Return another OrtValue on the same memory. One that wraps no array may point into a binding."""
+    vector = import_ort().capi.onnxruntime_pybind11_state.OrtValueVector()
+    vector.push_back(value._ortvalue)  # noqa: SLF001
+    own = copy.copy(value)  # with the owner of its memory
+    own._ortvalue = vector[0]  # noqa: SLF001
+    return own
 
 
 @atexit.register

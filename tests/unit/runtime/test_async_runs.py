@@ -8,6 +8,7 @@ import pytest
 
 from policy_engine.runtime import async_runs
 from policy_engine.runtime.async_runs import snapshot, with_own_async
+from tests.support import models
 from tests.support.commands import run_python
 
 
@@ -111,3 +112,20 @@ def test_a_snapshot_shares_what_ort_shares_and_copies_the_rest():
     array[:], feed["list"][0][0] = 1, 1
     assert taken["array"] is array and taken["value"] is value
     assert (taken["strided"].tolist(), taken["list"]) == ([0, 0], [[0]])
+
+
+def test_a_snapshot_keeps_a_bindings_output_through_its_next_run(tmp_path):
+    model = models.from_text(tmp_path / "m.onnx", "g (float[1] x) => (float[1] y) { y = Neg(x) }")
+    session = onnxruntime.InferenceSession(model)
+    binding = session.io_binding()
+
+    def negate(number):
+        binding.bind_cpu_input("x", np.float32([number]))
+        binding.bind_output("y")
+        session.run_with_iobinding(binding)
+
+    negate(1)
+    [reference] = binding.get_outputs_as_ortvaluevector()
+    taken = snapshot({"x": onnxruntime.OrtValue(reference)})
+    negate(5)
+    assert taken["x"].numpy().tolist() == [-1]
