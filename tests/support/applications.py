@@ -1,10 +1,6 @@
 """Real applications, from their own wheels. Each program leaves its answer in `result`."""
 
 import json
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
 
 from tests.support import environments, testbed
 
@@ -59,19 +55,10 @@ tone = np.sin(np.arange(32000) * 2 * np.pi * 440 / 16000).astype(np.float32) / 4
 features = extractor(tone, sampling_rate=16000, return_tensors="pt").input_features
 result = model.generate(features, language="en", min_new_tokens=8, max_new_tokens=8).tolist()
 """
-EXPORT = """
-import sys
-from optimum.exporters.onnx import main_export
-main_export(sys.argv[1], sys.argv[2], task=sys.argv[3], do_validation=False)
-"""
 OPTIMUM = {
-    "classification": (
-        CLASSIFICATION,
-        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-        "text-classification",
-    ),
-    "generation": (GENERATION, "distilbert/distilgpt2", "text-generation-with-past"),
-    "whisper": (WHISPER, "openai/whisper-tiny", "automatic-speech-recognition-with-past"),
+    "classification": (CLASSIFICATION, "sst2"),
+    "generation": (GENERATION, "gpt2"),
+    "whisper": (WHISPER, "whisper"),
 }
 
 
@@ -103,13 +90,6 @@ def fastembed(folder):
 
 def optimum(name, use_io_binding):
     """One of OPTIMUM. Its model is exported once."""
-    code, repository, task = OPTIMUM[name]
-    needs = ("optimum-onnx==0.1.0", "transformers==4.57.6", "torch==2.16.0")
-    environment = environments.packages(*needs, with_dependencies=True)
-    folder = testbed.FOLDER / f"optimum-{name}"
-    if not folder.exists():
-        with tempfile.TemporaryDirectory(dir=testbed.FOLDER) as scratch:
-            export = [sys.executable, "-c", EXPORT, repository, f"{scratch}/model", task]
-            subprocess.run(export, env=environment | {"HF_HUB_CACHE": f"{scratch}/hub"}, check=True)
-            Path(scratch, "model").rename(folder)
-    return OPTIMUM_PRELUDE + code, [folder, str(use_io_binding)], environment | {"HF_HUB_OFFLINE": "1"}
+    code, model = OPTIMUM[name]
+    environment = environments.with_torch() | {"HF_HUB_OFFLINE": "1"}
+    return OPTIMUM_PRELUDE + code, [testbed.exported(model), str(use_io_binding)], environment

@@ -32,6 +32,14 @@ def packages(*requirements, with_dependencies=False):
     return {**os.environ, "PYTHONPATH": path}
 
 
+def with_torch(*more):
+    """The environment variables of a process that can export models. `more` brings no dependencies."""
+    env = packages("optimum-onnx==0.1.0", "transformers==4.57.6", "torch==2.16.0", with_dependencies=True)
+    if more:
+        env["PYTHONPATH"] += os.pathsep + packages(*more)["PYTHONPATH"]
+    return env
+
+
 def copy_of_source(copy):
     """The working tree without its ignored files, where a stale build could hide a packaging mistake."""
     listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
