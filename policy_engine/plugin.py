@@ -22,6 +22,7 @@ from policy_engine.registry.plugins import declared_providers
 from policy_engine.runtime.options import spell_options
 from policy_engine.runtime.ort import built_in_providers, import_ort
 from policy_engine.types.declarations import (
+    PHONE,
     Blocker,
     Context,
     Estimate,
@@ -30,8 +31,10 @@ from policy_engine.types.declarations import (
     Flag,
     Option,
     Provider,
+    Rewrite,
     Scalar,
     Settings,
+    Target,
     Transform,
     Wheel,
 )
@@ -39,14 +42,20 @@ from policy_engine.types.model_info import ModelInfo
 from policy_engine.types.plan import Candidate
 
 if TYPE_CHECKING:
+    from policy_engine.model.graphs import constant_of
     from policy_engine.model.inspection import parse as parse_model
+    from policy_engine.model.shapes import infer_shapes
     from policy_engine.policy.types import Condition, FactTest, Rule
+    from policy_engine.tuning.profiler import Profiler
 else:
-    # Every start imports this module, and only checks and exporters need these names.
+    # Every start imports this module, and only checks, exporters and rewrites need these names.
     _LAZY = {
         "Condition": "policy.types:Condition",
         "FactTest": "policy.types:FactTest",
+        "Profiler": "tuning.profiler:Profiler",
         "Rule": "policy.types:Rule",
+        "constant_of": "model.graphs:constant_of",
+        "infer_shapes": "model.shapes:infer_shapes",
         "parse_model": "model.inspection:parse",
     }
 
@@ -59,6 +68,7 @@ else:
 
 
 __all__ = [
+    "PHONE",
     "Blocker",
     "Candidate",
     "Condition",
@@ -78,19 +88,24 @@ __all__ = [
     "Option",
     "PolicyCheck",
     "Probe",
+    "Profiler",
     "Provider",
+    "Rewrite",
     "Rule",
     "Scalar",
     "Settings",
     "Subject",
+    "Target",
     "Traffic",
     "Transform",
     "Wheel",
     "built_in_providers",
+    "constant_of",
     "cpu_quota",
     "declared_providers",
     "hookimpl",
     "import_ort",
+    "infer_shapes",
     "installed_version",
     "memory_limit",
     "parse_model",

@@ -1,6 +1,5 @@
 """A test kit for plugin authors. It works on a plugin's module, which need not be installed."""
 
-import copy
 import inspect
 import os
 import re
@@ -14,7 +13,7 @@ from policy_engine.errors import PolicyEngineWarning
 from policy_engine.facts.dump import DumpHost
 from policy_engine.facts.gather import gather_facts
 from policy_engine.model.inspection import inspect_model
-from policy_engine.model.onnx_files import MODEL_FILE, load_whole, save_whole
+from policy_engine.model.onnx_files import MODEL_FILE
 from policy_engine.model.workload import read_workload
 from policy_engine.policy.parser.conditions import read_match
 from policy_engine.policy.parser.nodes import from_python, start_of
@@ -29,12 +28,14 @@ from policy_engine.runtime import compiled
 from policy_engine.runtime.options import SessionSpec, Unavailable
 from policy_engine.runtime.session import open_session
 from policy_engine.tuning.accuracy import compare, right_answer
+from policy_engine.tuning.transform_order import apply_in_order
 from policy_engine.types.declarations import (
     CPU,
     Context,
     Fact,
     FactValue,
     Provider,
+    Rewrite,
     Settings,
     Transform,
     Vocabulary,
@@ -107,6 +108,8 @@ def check_transform(
     Raises where the result does not run, or has other inputs or outputs; and for an exact transform, where
     its answers miss the default accuracy bound. `feeds` takes what `inputs=` does.
     """
+    from policy_engine.tuning.pipeline import Pipeline
+
     _check_declaration(transform)
     source = os.fspath(model) if isinstance(model, str | os.PathLike) else model.SerializeToString()
     info = inspect_model(source)
@@ -116,16 +119,17 @@ def check_transform(
     if not transform.applies(info):
         return None
     providers = load_registry().vocabulary.providers
-    spec = SessionSpec(Candidate(CPU, CPU, session={"graph_optimization_level": "basic"}))
+    spec = SessionSpec(Candidate(CPU, CPU))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        original = open_session(source, compiled.saving_graph(spec, folder), providers)
-        result: ModelProto | None = transform.apply(
-            load_whole(folder), *([samples[::2]] if transform.calibrates else [])
-        )
-        if result is None:
+        pipeline = Pipeline(source, spec, providers, folder, samples)
+        pipeline.begin()
+        if not apply_in_order([transform], lambda _: pipeline.apply(transform, samples[::2])):
             return None
-        save_whole(copy.deepcopy(result), folder)
-        made = open_session(os.path.join(folder, MODEL_FILE), SessionSpec(Candidate(CPU, CPU)), providers)
+        result = pipeline.to_proto()
+        pipeline.save(saved := tempfile.mkdtemp(dir=folder))
+        original, made = (
+            open_session(one, spec, providers) for one in (source, os.path.join(saved, MODEL_FILE))
+        )
         try:
             compiled.signature_changes(compiled.signature_of(original), compiled.signature_of(made))
         except Unavailable as error:
@@ -144,12 +148,11 @@ def _answer(session: Any, feed: Mapping[str, Any]) -> dict[str, Any]:
 def _check_declaration(transform: Transform) -> None:
     if fault := transform_fault(transform, {}):
         raise AssertionError(f"the plugin {fault}")
+    second = "a profiler" if isinstance(transform, Rewrite) else "samples" if transform.calibrates else None
     try:
-        inspect.signature(transform.apply).bind(
-            *(["model", "samples"] if transform.calibrates else ["model"])
-        )
+        inspect.signature(transform.apply).bind(*(["model", second] if second else ["model"]))
     except TypeError:
-        wanted = "a model and samples" if transform.calibrates else "a model alone"
+        wanted = f"a model and {second}" if second else "a model alone"
         raise AssertionError(f"`apply` of {transform.name} must take {wanted}") from None
     transform.applies(ModelInfo(0, (), (), (), (), (), ()))
 

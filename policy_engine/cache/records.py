@@ -56,6 +56,7 @@ class Record(NamedTuple):
     workaround_reasons: tuple[str, ...] = ()  # these are warnings too
     transforms: Mapping[str, str] = _NO_TRANSFORMS  # the version of each that the search could use
     transformed: Artifact | None = None  # the winner's model, where transforms made it
+    choices: Mapping[str, Any] | None = None  # what its rewrites chose by measuring, to make it again
     compiled: Artifact | None = None
     signature: Mapping[str, Any] | None = None  # what the original's session tells, where another may serve
     # In a published record whose models this host has yet to make. Under `transformed`, that one's checksums.

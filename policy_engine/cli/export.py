@@ -143,7 +143,7 @@ def _prepare_model(
             (entry.estimate, misses_limits(entry, vocabulary)) for entry in estimates(path) if entry.estimate
         ]
 
-    shipment = prepare(model, shapes, vocabulary.transforms, judge)
+    shipment = prepare(model, shapes, vocabulary, judge)
     target.write_bytes(shipment.data)
     for name in shipment.kept:
         click.echo(printable(f"applied the rewrite {name}"), err=True)

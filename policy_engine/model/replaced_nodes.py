@@ -1,75 +1,69 @@
 """Cuts out the nodes that a rewrite changed, so that they can be checked on the values that reach them."""
 
-import hashlib
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import onnx
+import onnx_ir as ir
 
-from policy_engine.model.inspection import subgraphs
+from policy_engine.model import graphs
 
 NEW = "/rewritten"  # after a value's name: the same value, as the new nodes compute it
 
 
-class Replacement(NamedTuple):
-    """The new nodes of a rewritten model, and the original's values at their borders."""
+class Borders(NamedTuple):
+    """The names of the original's values that the new nodes read, and of those that they compute anew."""
 
-    nodes: list[Any]
     reads: list[str]
     writes: list[str]
 
 
-def find_replacement(original: Any, rewritten: Any) -> Replacement:
-    """Return what a rewrite changed. Raises ValueError where that cannot be run alone."""
-    before, after = _weight_digests(original), _weight_digests(rewritten)
-    unchanged = {_identity(node, before) for node in original.graph.node}
-    nodes = [node for node in rewritten.graph.node if _identity(node, after) not in unchanged]
-    if any(any(subgraphs(node)) for node in nodes) or original.functions != rewritten.functions:
-        raise ValueError("it changes a subgraph or a function")
-    computed = {name for node in original.graph.node for name in node.output}
-    if any(
-        value.name in after and after[value.name] != before.get(value.name) for value in original.graph.output
-    ):
+def isolate(original: ir.Model, rewritten: ir.Model) -> Borders:
+    """Leave only the new nodes in `rewritten`, and make the values at their borders the original's outputs.
+
+    Each new node then reads the original's values, so that no error is carried on. Raises ValueError where
+    the new nodes cannot be run alone.
+    """
+    graph = rewritten.graph
+    known = {str(value.name): value for node in original.graph for value in node.outputs if value.name}
+    known |= {str(value.name): value for value in original.graph.inputs if not value.is_initializer()}
+    if any(value.is_initializer() and value.name in known for value in graph.outputs):
         raise ValueError("it makes an output constant")
-    known = (computed | {value.name for value in original.graph.input}) - {"", *after}
-    reads = {name for node in nodes for name in node.input} & known
-    writes = {name for node in nodes for name in node.output} & known
-    return Replacement(nodes, sorted(reads), sorted(writes))
+    unchanged = [node for node in graph if _is_same(node, known.get(str(node.outputs[0].name)))]
+    graph.outputs.clear()
+    for node in unchanged:
+        for inner in (node, *(inner for body in graphs.inner_graphs(node) for inner in body.all_nodes())):
+            for index in range(len(inner.inputs)):
+                inner.replace_input_with(index, None)
+    computed = [value for node in graph for value in node.outputs]
+    fed = [value for value in graph.inputs if not value.is_initializer()]
+    reads = [value for value in (*fed, *computed) if value.name in known and value.uses()]
+    graph.inputs.clear()
+    for value in reads:
+        graph.inputs.append(ir.Value(name=value.name, type=known[str(value.name)].type))
+        value.replace_all_uses_with(graph.inputs[-1])
+    graph.remove(unchanged)
+    graph.outputs.extend(value for node in graph for value in node.outputs if value.name in known)
+    borders = Borders([str(value.name) for value in reads], [str(value.name) for value in graph.outputs])
+    for value in graph.outputs:
+        value.name = f"{value.name}{NEW}"
+    original.graph.outputs.clear()
+    original.graph.outputs.extend(known[name] for name in sorted({*borders.reads, *borders.writes}))
+    graphs.tidy(rewritten)
+    return borders
 
 
-def exposing(original: Any, replacement: Replacement) -> bytes:
-    """Return the original, with the values at the replacement's borders as its outputs."""
-    model = onnx.ModelProto()
-    model.CopyFrom(original)
-    del model.graph.output[:]
-    for name in sorted({*replacement.reads, *replacement.writes}):
-        model.graph.output.add(name=name)
-    return bytes(model.SerializeToString())
+def _is_same(node: ir.Node, old_output: ir.Value | None) -> bool:
+    old = old_output and old_output.producer()
+    if not old or _outline(node) != _outline(old):
+        return False
+    return all(_weights(one) == _weights(other) for one, other in zip(node.inputs, old.inputs, strict=True))
 
 
-def alone(rewritten: Any, replacement: Replacement, values: Mapping[str, Any]) -> bytes:
-    """Return a model of the new nodes. Each reads the original's values, so that no error is carried on."""
-    model = onnx.ModelProto(ir_version=rewritten.ir_version, opset_import=rewritten.opset_import)
-    model.functions.extend(rewritten.functions)
-    graph = model.graph
-    graph.node.extend(replacement.nodes)
-    for node in graph.node:
-        node.output[:] = [name + NEW if name in replacement.writes else name for name in node.output]
-    needed = {name for node in graph.node for name in node.input}
-    graph.initializer.extend(tensor for tensor in rewritten.graph.initializer if tensor.name in needed)
-    for name in replacement.reads:
-        kind = onnx.helper.np_dtype_to_tensor_dtype(values[name].dtype)
-        graph.input.append(onnx.helper.make_tensor_value_info(name, kind, None))
-    for name in replacement.writes:
-        graph.output.add(name=name + NEW)
-    return bytes(model.SerializeToString())
+def _outline(node: ir.Node) -> object:
+    names = [value and value.name for value in (*node.inputs, *node.outputs)]
+    attributes = {name: ir.serde.serialize_attribute(value) for name, value in node.attributes.items()}
+    return node.op_identifier(), names, attributes
 
 
-def _weight_digests(model: Any) -> dict[str, bytes]:
-    return {
-        tensor.name: hashlib.sha256(tensor.SerializeToString()).digest() for tensor in model.graph.initializer
-    }
-
-
-def _identity(node: Any, weights: Mapping[str, bytes]) -> tuple[bytes | None, ...]:
-    return node.SerializeToString(), *(weights.get(name) for name in node.input)
+def _weights(value: ir.Value | None) -> bytes | None:
+    array = graphs.constant_of(value)
+    return None if array is None else array.tobytes()

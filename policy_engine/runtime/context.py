@@ -1,6 +1,7 @@
 """A context: everything that one decision depends on, and the sessions that follow from it."""
 
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from policy_engine.runtime.options import SessionSpec
 from policy_engine.runtime.settings import layer, overlaps, without
 from policy_engine.types import declarations
 from policy_engine.types.config import Config, TransformVersion
-from policy_engine.types.declarations import Facts, Provider, Settings, Transform
+from policy_engine.types.declarations import Facts, Provider, Rewrite, Settings, Target, Transform
 from policy_engine.types.model_info import ModelInfo
 from policy_engine.types.plan import BASELINE, Accuracy, Candidate, Plan
 from policy_engine.types.trial import Status, Trial
@@ -109,6 +110,22 @@ class Context(NamedTuple):
         own = self.candidate_of(config).transform
         return [name for name in config.transform_names if name != own]
 
+    def rewrites_for(self, candidate: Candidate, info: ModelInfo) -> list[str]:
+        """Return the rewrites that may find something to change in a candidate's model."""
+        declared, target = (
+            load_registry().vocabulary.transforms,
+            Target(candidate.provider, self.facts, candidate.transform),
+        )
+        return [
+            name for name in self.transforms if declared[name].exact and applies(declared[name], info, target)
+        ]
+
+    def grouped(self, rewrites: Sequence[str]) -> list[list[str]]:
+        declared, groups = load_registry().vocabulary.transforms, defaultdict(list)
+        for name in rewrites:
+            groups[declared[name].group or name].append(name)
+        return list(groups.values())
+
     def bound(self, config: Config) -> Accuracy:
         """Return a config's accuracy bound. A policy that checks nothing does not vouch for a rewrite."""
         candidate = self.candidate_of(config)
@@ -186,11 +203,17 @@ class Context(NamedTuple):
         )
 
 
-def applies(transform: Transform, info: ModelInfo) -> bool:
+def applies(transform: Transform, info: ModelInfo, target: Target | None = None) -> bool:
     """Return whether a transform may find something to change in a model. One whose test fails does not."""
     if info.ort_format:
         return False
-    result = run_guarded(lambda: transform.applies(info), PLUGIN_TIME_LIMIT)
+
+    def test() -> bool:
+        return transform.applies(info) and (
+            not (target and isinstance(transform, Rewrite)) or transform.suits(target)
+        )
+
+    result = run_guarded(test, PLUGIN_TIME_LIMIT)
     if result.failure:
         log.warn(f"transform '{transform.name}' {result.failure}")
     return bool(result.value)

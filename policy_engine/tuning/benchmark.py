@@ -1,6 +1,7 @@
 """Checks configs, and times each against the best so far, with two sessions loaded at most."""
 
 import contextlib
+import math
 import re
 import time
 from collections.abc import Iterable, Sequence
@@ -8,6 +9,7 @@ from dataclasses import asdict, replace
 from statistics import median
 from typing import NamedTuple
 
+from policy_engine.model.identity import Model
 from policy_engine.model.timed_feeds import Timed
 from policy_engine.model.variations import enlarged
 from policy_engine.model.workload import Feed
@@ -21,6 +23,7 @@ from policy_engine.tuning.checker import Checker
 from policy_engine.tuning.near_misses import NearMiss
 from policy_engine.tuning.pool import MEMORY_MARGIN, RemoteSession, WorkerPool
 from policy_engine.tuning.search import LARGE_INPUT_LOSS, Outcome
+from policy_engine.tuning.standing import cost_of
 from policy_engine.tuning.stats import TIE, Block, Rounds
 from policy_engine.tuning.timer import SHORTEST_WIN, Runner, Timer
 from policy_engine.tuning.worker import WorkerError
@@ -50,6 +53,7 @@ class WorkerBenchmark:
         self._timer = Timer(context.plan.measure, context.plan.require, context.facts, pool.timed, background)
         self._baseline: _Best
         self._best: _Best
+        self._leaders: set[object] = set()  # the sources of the models that may yet win
 
     def measure_baseline(self, session: RemoteSession) -> Trial:
         """Time the baseline, which is the first best. Raises WorkerError."""
@@ -74,24 +78,18 @@ class WorkerBenchmark:
         return self._builder.rewrite(config, names)
 
     def measure(self, config: Config, to_beat: float | None = None) -> Outcome:
-        lost: list[tuple[Config, Outcome]] = []
-        while True:  # again only with one session fewer
-            try:
-                return Outcome(self._measure(config, to_beat), lost=tuple(lost))
-            except NoModel as error:
-                return Outcome(
-                    Trial.untried(self._context.candidate_of(config), error.status, error.reason),
-                    error.may_come,
-                )
-            except WorkerError as error:
-                if error.is_out_of_memory and not self._pool.one_at_a_time:
-                    self._pool.one_at_a_time = True
-                elif error.worker is self._best.session.worker:
-                    lost += self._lose_best(error)
-                else:
-                    return self._failure(config, error)._replace(lost=tuple(lost))
-            finally:
-                self._pool.close_sessions(keeping=self._best.session)
+        try:
+            model = self._builder.model_of(config)
+        except NoModel as error:
+            return Outcome(
+                Trial.untried(self._context.candidate_of(config), error.status, error.reason), error.may_come
+            )
+        outcome = self._outcome(config, model, to_beat)
+        if (cost_of(outcome.trial) or math.inf) < (to_beat or math.inf):
+            self._leaders.add(model.source)
+        elif model.source not in self._leaders:
+            self._builder.discard(model)
+        return outcome
 
     def confirm(self, config: Config) -> Outcome:
         return self._compare_afresh(config, self._timer, [self._pool.feeds], 1 - TIE, SHORTEST_WIN)
@@ -108,9 +106,24 @@ class WorkerBenchmark:
         except _NoInput:
             return None
 
-    def _measure(self, config: Config, to_beat: float | None) -> Trial:
+    def _outcome(self, config: Config, model: Model, to_beat: float | None) -> Outcome:
+        lost: list[tuple[Config, Outcome]] = []
+        while True:  # again only with one session fewer
+            try:
+                return Outcome(self._measure(config, model, to_beat), lost=tuple(lost))
+            except WorkerError as error:
+                if error.is_out_of_memory and not self._pool.one_at_a_time:
+                    self._pool.one_at_a_time = True
+                    self._builder.close_worker()
+                elif error.worker is self._best.session.worker:
+                    lost += self._lose_best(error)
+                else:
+                    return self._failure(config, error)._replace(lost=tuple(lost))
+            finally:
+                self._pool.close_sessions(keeping=self._best.session)
+
+    def _measure(self, config: Config, model: Model, to_beat: float | None) -> Trial:
         context, checker = self._context, self._checker
-        model = self._builder.model_of(config)
         session = self._pool.open(model, context.spec(config))
         try:
             if model is not context.model:

@@ -2,11 +2,14 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 from policy_engine import log
 from policy_engine.cache.artifacts import Artifact
 from policy_engine.cache.staging import NoRoom, Staging
+from policy_engine.cache.store import remove
 from policy_engine.facts.cgroups import available_memory
 from policy_engine.facts.hosts import LocalHost
 from policy_engine.model.identity import Model
@@ -15,13 +18,15 @@ from policy_engine.registry.plugins import load_registry
 from policy_engine.runtime.context import STORE_BYTES, applies
 from policy_engine.tuning import builder_calls
 from policy_engine.tuning.pool import WorkerPool
+from policy_engine.tuning.transform_order import apply_in_order
 from policy_engine.tuning.worker import Worker, WorkerError
 from policy_engine.types.config import Config
+from policy_engine.types.declarations import Rewrite, Transform
 from policy_engine.types.plan import Candidate
 from policy_engine.types.trial import INCONCLUSIVE, Status
 
 _LEAST_TO_CALIBRATE = 8  # samples, half of which judge the result
-_COPIES = 5  # of the model, that transforming it may hold in memory
+_COPIES, _COPIES_OF_A_PROTO = 2, 5  # of the model, that transforming it may hold in memory
 _STAYS_IN_MEMORY = f"a model that is given as bytes is not written to disk without {STORE_BYTES}=1"
 
 
@@ -35,6 +40,12 @@ class NoModel(Exception):
         self.may_come = may_come
 
 
+class _Built(NamedTuple):
+    model: Model
+    applied: list[str]  # the transforms that changed it
+    choices: Mapping[str, Any]
+
+
 class ModelBuilder:
     """Transformed models, in staging folders of the cache."""
 
@@ -46,9 +57,10 @@ class ModelBuilder:
         self._transforms = load_registry().vocabulary.transforms
         self._worker: Worker | None = None
         self._loaded: Model | None = None  # the one in that worker
+        self._worker_folder = ""
         self._broken: set[str] = set()  # rewrites that failed
         self._unfit: set[object] = set()  # the sources of models that cannot be loaded or saved
-        self._made: dict[tuple[object, tuple[str, ...]], tuple[Model, list[str]]] = {}
+        self._built: dict[tuple[object, tuple[str, ...]], _Built] = {}
 
     def __enter__(self) -> "ModelBuilder":
         return self
@@ -59,26 +71,28 @@ class ModelBuilder:
     def close_worker(self) -> None:
         if self._worker:
             self._worker.close()
+            remove(self._worker_folder)
         self._worker = self._loaded = None
 
     def model_of(self, config: Config) -> Model:
         """Return the model that a config opens. Raises NoModel."""
-        context = self._pool.context
-        base, rewrites = self._named_by(context.candidate_of(config)), context.rewrites_in(config)
-        return self._make(base, rewrites)[0] if rewrites else base
+        return self._built_for(config).model
+
+    def choices_of(self, config: Config) -> Mapping[str, Any]:
+        """Return what a config's rewrites chose by measuring."""
+        return self._built_for(config).choices
 
     def rewrite(self, config: Config, names: Sequence[str] | None = None) -> list[str]:
         """Apply these rewrites, or all, to a config's model. Return those that work and change it."""
         context = self._pool.context
-        base = self._named_by(context.candidate_of(config))
-        if names is None:
-            exact = (self._transforms[name] for name in context.transforms if self._transforms[name].exact)
-            names = [rewrite.name for rewrite in exact if applies(rewrite, base.info)]
+        candidate = context.candidate_of(config)
+        base, lossy = self._base_of(candidate), [candidate.transform] if candidate.transform else []
+        names = context.rewrites_for(candidate, base.info) if names is None else names
         while (
             names := [name for name in names if name not in self._broken]
         ) and base.source not in self._unfit:
             try:
-                return self._make(base, names)[1]
+                return [name for name in self._build(base, [*names, *lossy]).applied if name in names]
             except NoModel as error:
                 culprit = next((name for name in names if name in self._broken), None)
                 if culprit and time.monotonic() < self._pool.deadline:
@@ -89,10 +103,18 @@ class ModelBuilder:
                     self._unfit.add(base.source)
         return []
 
-    def keep(self, config: Config) -> Artifact | None:
-        """Move a config's transformed model into the cache."""
-        folder = os.path.dirname(os.fsdecode(self.model_of(config).source))
+    def keep(self, config: Config, choices: Mapping[str, Any] | None = None) -> Artifact | None:
+        """Move a config's transformed model into the cache. With `choices`, it is made without measuring."""
+        folder = _folder_of(self._built_for(config, choices).model)
         return self._staging.keep(folder, config.candidate, {}, self._pool.context.is_public)
+
+    def discard(self, model: Model) -> None:
+        """Delete a model, if it was made here. It is made again if a config asks for it."""
+        keys = [key for key, built in self._built.items() if built.model is model and built.applied]
+        for key in keys:
+            del self._built[key]
+        if keys:
+            remove(_folder_of(model))
 
     def check_replaced_nodes(self, rewritten: Model, feeds: Sequence[Feed]) -> str | None:
         """Return how a rewrite's new nodes differ from the original's, on the values that reach them."""
@@ -106,80 +128,90 @@ class ModelBuilder:
         worker.silence()
         return fault
 
-    def _named_by(self, candidate: Candidate) -> Model:
-        """Return a candidate's model before any rewrite."""
-        context, name = self._pool.context, candidate.transform
+    def _base_of(self, candidate: Candidate) -> Model:
+        """Return a candidate's model before any transform."""
+        context = self._pool.context
         base = context.siblings.get(candidate.name, context.model)
         if isinstance(base, str):
             raise NoModel(Status.UNAVAILABLE, base)
+        return base
+
+    def _built_for(self, config: Config, choices: Mapping[str, Any] | None = None) -> _Built:
+        candidate = self._pool.context.candidate_of(config)
+        base, name = self._base_of(candidate), candidate.transform
         if not name:
-            return base
+            return self._build(base, config.transform_names, choices)
         transform, samples = self._transforms[name], len(self._pool.feeds)
         if base.info.ort_format:
             raise NoModel(Status.UNAVAILABLE, "an .ort model cannot be transformed")
         if transform.calibrates and samples < _LEAST_TO_CALIBRATE:
             raise NoModel(Status.SKIPPED, f"it needs {_LEAST_TO_CALIBRATE} samples, and has {samples}")
-        model, applied = self._make(base, [name]) if applies(transform, base.info) else (base, [])
-        if not applied:
+        names = [*self._pool.context.rewrites_in(config), name]
+        if (
+            not applies(transform, base.info)
+            or name not in (built := self._build(base, names, choices)).applied
+        ):
             raise NoModel(Status.UNAVAILABLE, f"{name} finds nothing to change in this model")
-        return model
+        return built
 
-    def _make(self, base: Model, names: Sequence[str]) -> tuple[Model, list[str]]:
-        """Return the model after these transforms, and those of them that changed it."""
+    def _build(self, base: Model, names: Sequence[str], choices: Mapping[str, Any] | None = None) -> _Built:
         key = base.source, tuple(names)
-        if key not in self._made:
-            self._pool.progress(f"applying {', '.join(names)}")
+        if not names:
+            return _Built(base, [], {})
+        if key not in self._built:
+            transforms, free = [self._transforms[name] for name in names], available_memory(LocalHost())
+            copies = _COPIES if all(isinstance(one, Rewrite) for one in transforms) else _COPIES_OF_A_PROTO
+            if free is not None and free < copies * base.info.size:
+                raise NoModel(Status.UNAVAILABLE, "memory is too short to transform the model", may_come=True)
+            self._pool.progress("rewriting the model" if transforms[-1].exact else f"applying {names[-1]}")
             worker = self._worker_with(base)
             try:
-                applied = self._apply(worker, names)
+                worker.call(self._pool.trial_deadline(), builder_calls.begin, choices)
+                applied = apply_in_order(transforms, partial(self._apply, worker))
                 same = base.source, tuple(applied)
-                if same not in self._made:
-                    self._made[same] = self._save(worker, base) if applied else base, applied
+                if same not in self._built:
+                    self._built[same] = self._save(worker, base, applied) if applied else _Built(base, [], {})
             except WorkerError as error:
                 raise _no_model(error) from None
-            self._made[key] = self._made[same]
+            self._built[key] = self._built[same]
             worker.silence()
         if self._pool.one_at_a_time:
             self.close_worker()
-        return self._made[key]
+        return self._built[key]
 
-    def _apply(self, worker: Worker, names: Sequence[str]) -> list[str]:
-        pool, applied = self._pool, []
-        worker.call(pool.trial_deadline(), builder_calls.begin)
-        for name in names:
-            transform, plugin = self._transforms[name], load_registry().plugin_of_transform[name]
-            samples = pool.feeds[::2] if transform.calibrates else ()
-            try:
-                if worker.call(pool.trial_deadline(), builder_calls.apply, plugin, name, samples):
-                    applied.append(name)
-                else:
-                    log.debug(f"{name} found nothing to change")
-            except WorkerError as error:
-                if not transform.exact:
-                    error.reason = f"{name}: {error.reason}"
-                elif not error.is_out_of_memory:
-                    self._broken.add(name)
-                raise
-        return applied
+    def _apply(self, worker: Worker, transform: Transform) -> int:
+        name, samples = transform.name, self._pool.feeds[::2] if transform.calibrates else ()
+        try:
+            plugin = load_registry().plugin_of_transform[name]
+            matches: int = worker.call(
+                self._pool.trial_deadline(), builder_calls.apply, plugin, name, samples
+            )
+        except WorkerError as error:
+            if not transform.exact:
+                error.reason = f"{name}: {error.reason}"
+            elif not error.is_out_of_memory:
+                self._broken.add(name)
+            raise
+        log.debug(f"{name} made {matches} changes" if matches else f"{name} found nothing to change")
+        return matches
 
-    def _save(self, worker: Worker, base: Model) -> Model:
+    def _save(self, worker: Worker, base: Model, applied: list[str]) -> _Built:
         folder = self._new_folder(base)
-        worker.call(self._pool.trial_deadline(), builder_calls.save, folder)
-        return base.stored_in(folder)
+        choices = worker.call(self._pool.trial_deadline(), builder_calls.save, folder)
+        return _Built(base.stored_in(folder), applied, choices)
 
     def _worker_with(self, base: Model) -> Worker:
         """Return a worker that has loaded the model."""
         if self._worker and self._loaded is base and not self._worker.is_closed:
             return self._worker
         self.close_worker()
-        pool, folder, free = self._pool, self._new_folder(base), available_memory(LocalHost())
-        if free is not None and free < _COPIES * base.info.size:
-            raise NoModel(Status.UNAVAILABLE, "memory is too short to transform the model", may_come=True)
+        pool, self._worker_folder = self._pool, self._new_folder(base)
         spec = pool.context.baseline_spec()._replace(pin=None)
         opening = pool.opening(base, spec if base is pool.context.model else spec.for_derived_model())
+        timed = [pool.feeds[index] for index in pool.timed.indices]
         self._worker, self._loaded = Worker(), base
         try:
-            self._worker.call(pool.trial_deadline(), builder_calls.load, opening, folder)
+            self._worker.call(pool.trial_deadline(), builder_calls.load, opening, self._worker_folder, timed)
         except WorkerError as error:
             raise _no_model(error) from None
         return self._worker
@@ -196,3 +228,7 @@ class ModelBuilder:
 
 def _no_model(error: WorkerError) -> NoModel:
     return NoModel(error.status, error.reason, error.status in INCONCLUSIVE or error.is_out_of_memory)
+
+
+def _folder_of(model: Model) -> str:
+    return os.path.dirname(os.fsdecode(model.source))

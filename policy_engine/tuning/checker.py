@@ -31,6 +31,7 @@ class Checker:
         self.failing_on_empty: set[str] = set()  # candidates that raise an error on an empty input
         self._pool = pool
         self._builder = builder
+        self._amplifies_rounding = False  # the model was seen to
 
     def learn_variations(self, baseline: RemoteSession) -> None:
         """Find the original's answers to the variations. One of them may end the baseline's session."""
@@ -152,10 +153,12 @@ class Checker:
         ):
             return False
         try:
-            is_amplified = amplifies_rounding(pool, context.baseline_spec(), feeds, rights, answers)
+            self._amplifies_rounding = self._amplifies_rounding or amplifies_rounding(
+                pool, context.baseline_spec(), feeds, rights, answers
+            )
         except WorkerError:
             return False
-        return is_amplified and not self._builder.check_replaced_nodes(session.model, feeds)
+        return self._amplifies_rounding and not self._builder.check_replaced_nodes(session.model, feeds)
 
     def _end_of_variations(self) -> float:
         return min(

@@ -26,7 +26,7 @@ LARGE_INPUT_LOSS = 1.1  # the most that a tuned config may cost on a large input
 # How far behind the best a candidate may be and still be worth tuning.
 _REACH = {"rapid": 1.1, "normal": 1.25, "exhaustive": 4.0}
 _REACH_OF_REWRITES = 2.0  # times that, since they can halve a time
-_CLEAR_LOSS = 1.15
+_CLEAR_GAIN, _CLEAR_LOSS = 0.9, 1.15
 _SHARE_FOR_TUNING = 0.75  # of the time; the rest is for confirming
 _TUNABLE = (Status.PASSED, Status.OVER_LIMIT)
 _NO_CHANGE = Settings()
@@ -156,7 +156,7 @@ class Search:
                     break
 
     def _tune_rewrites(self, candidate: Candidate) -> None:
-        """Try all rewrites at once, since they gain most together. Then look for any that does harm."""
+        """Try all rewrites at once, since they gain most together. Then look for a group that does harm."""
         name, unrewritten = candidate.name, self._best(candidate.name)
         rewrites = [] if self._is_late() else self._benchmark.rewrite(unrewritten.config)
         if not rewrites:
@@ -164,12 +164,17 @@ class Search:
         # What suited the original, such as a lower optimization level, may not suit the rewritten model.
         both = dict.fromkeys([self._standings[name].steps[0].changes, unrewritten.changes])
         costs = [self._try(candidate, changes, rewrites) for changes in both]
-        is_thorough = self._context.plan.measure.effort != "rapid" or min(costs) == math.inf
-        won_together = self._best(name) is not unrewritten
-        for rewrite in rewrites if len(rewrites) > 1 and is_thorough else ():
+        has_failed, won_together = min(costs) == math.inf, self._best(name) is not unrewritten
+        # After a failure each goes alone, so that a faulty one does not take its group with it.
+        groups = [[rewrite] for rewrite in rewrites] if has_failed else self._context.grouped(rewrites)
+        effort = self._context.plan.measure.effort
+        is_thorough = (
+            has_failed or effort == "exhaustive" or (effort == "normal" and min(costs) > _CLEAR_GAIN)
+        )
+        for group in groups if len(groups) > 1 and is_thorough else ():
             best = self._best(name)
             kept = set(best.config.transform_names)
-            wanted = kept - {rewrite} if won_together else kept | {rewrite}
+            wanted = kept - {*group} if won_together else kept | {*group}
             names = [other for other in rewrites if other in wanted]
             if names and not self._is_late() and (names := self._benchmark.rewrite(best.config, names)):
                 self._try(candidate, best.changes, names)
@@ -307,7 +312,7 @@ class Search:
     def _config(
         self, candidate: Candidate, changes: Settings = _NO_CHANGE, rewrites: Sequence[str] = ()
     ) -> Config:
-        transforms = [candidate.transform, *rewrites] if candidate.transform else rewrites
+        transforms = [*rewrites, candidate.transform] if candidate.transform else rewrites
         return self._context.config(
             candidate.name, layer(self._context.untuned(candidate), changes), transforms
         )

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -104,7 +104,7 @@ class Tuner(NamedTuple):
         model = winner and _stored_model(context, held, winner)
         with contextlib.suppress(WorkerError, ModelError, NoModel), self._tools(context) as tools:
             if winner and not model:
-                changes["transformed"] = _remade(tools, winner, held.transformed_checksums)
+                changes["transformed"] = _remade(tools, winner, held)
                 model = _stored_model(context, held._replace(**changes), winner)
             if winner and model and winner.transforms:
                 changes["signature"] = tools.checker.reference.signature
@@ -124,10 +124,11 @@ class Tuner(NamedTuple):
             baseline = benchmark.measure_baseline(tools.baseline)
             search = Search(context, benchmark, lambda: self.deadline - time.monotonic(), self.progress)
             trials = search.run(baseline, context.may_store_model, reference.is_random)
-            compiled = transformed = None
+            compiled = transformed = choices = None
             if winner := winner_of(trials):
                 config = context.config_of(winner)
                 compiled = _compiled(tools, winner, builder.model_of(config))
+                choices = builder.choices_of(config) or None
                 transformed = builder.keep(config) if config.transforms else None
         notes = [
             *reference.notes,
@@ -155,6 +156,7 @@ class Tuner(NamedTuple):
             pinned=context.pin is not None,
             compiled=compiled,
             transformed=transformed,
+            choices=choices,
             signature=reference.signature if transformed or context.siblings else None,
         )
 
@@ -178,9 +180,10 @@ def _compiled(tools: _Tools, winner: Trial, model: Model) -> artifacts.Artifact 
     return compile_model(tools.pool, tools.checker, tools.staging, config, model, startup)
 
 
-def _remade(tools: _Tools, winner: Trial, proven: Mapping[str, str] | None) -> artifacts.Artifact | None:
+def _remade(tools: _Tools, winner: Trial, record: Record) -> artifacts.Artifact | None:
     """Return the winner's model made again. Only the same bytes are still proven."""
-    made = tools.builder.keep(tools.pool.context.config_of(winner)) if proven else None
+    config, proven = tools.pool.context.config_of(winner), record.transformed_checksums
+    made = tools.builder.keep(config, record.choices or {}) if proven else None
     if made and made.files != proven:
         artifacts.discard(tools.pool.context.store, made)
         return None

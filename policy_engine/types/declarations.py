@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 CPU = "cpu"
+PHONE = "phone"
 
 Scalar = str | int | float | bool
 FactValue = Scalar | frozenset[str]  # a version is its text; a set's members are in lower case
@@ -165,7 +166,28 @@ class Transform:
     apply: Callable[..., "ModelProto | None"]
     calibrates: bool = False  # `apply` also takes a list of real feeds, which then do not judge the result
     doc: str = ""
+    group: str = ""  # the rewrites of one group are tried together; without it, a group of its own
     version: int = 1  # raise it when `apply` comes to make another model, so that cached ones are made again
+
+
+class Target(NamedTuple):
+    """Where a rewritten model is to run."""
+
+    provider: str  # or PHONE, for a model that is exported to an app
+    facts: Facts
+    lossy: str | None = None  # the lossy transform that follows the rewrites
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rewrite(Transform):
+    """An exact transform that is a pass on onnx-ir.
+
+    Its `apply` takes an `onnx_ir.Model` and a `Profiler`, changes the model, and returns how often it matched.
+    """
+
+    exact: bool = True
+    apply: Callable[..., Any]
+    suits: Callable[[Target], bool] = lambda _: True
 
 
 class Blocker(NamedTuple):

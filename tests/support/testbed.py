@@ -101,7 +101,9 @@ def feeds(name: str) -> dict[str, np.ndarray]:
                 "token_type_ids": np.zeros((1, 64), np.int64),
             }
         case "rerank":
-            return _tokens([text for text in _paragraphs() if len(text) > 150][:32], "How does assignment work?")
+            return _tokens(
+                [text for text in _paragraphs() if len(text) > 60][:32], "How does assignment work?"
+            )
         case "sst2":
             tokens = _tokens(["The film starts slowly, but its last hour is as good as anything this year."])
             return {key: tokens[key] for key in ("input_ids", "attention_mask")}

@@ -1,0 +1,58 @@
+"""Rules for work on constants that ORT does again in every run."""
+
+import numpy as np
+import onnx_ir as ir
+
+from policy_engine.plugin import Profiler, constant_of
+
+from . import guards
+from .editing import Branch, Builder, replace_nodes
+from .reading import floats, inputs_of, is_float, private_producer, producer, sizes_of
+
+
+def half_as_float(model: ir.Model, _: Profiler) -> int:
+    """ORT computes float16 in float32, but adds the casts only after it has fused and laid out what it can."""
+    return replace_nodes(model, _widened_weights, "Cast", since=7) + replace_nodes(
+        model, _relu, "Max", since=8
+    )
+
+
+def _widened_weights(cast: ir.Node) -> Branch | None:
+    (x,) = inputs_of(cast)
+    numbers = constant_of(x) if x.dtype == ir.DataType.FLOAT16 and is_float(cast.outputs[0]) else None
+    return None if numbers is None else lambda op: op.constant(numbers.astype(np.float32))
+
+
+def _relu(node: ir.Node) -> Branch | None:
+    """ORT has spelt it out, for want of a float16 kernel."""
+    zero = floats(node.inputs[-1])
+    is_relu = len(node.inputs) == 2 and zero is not None and zero.shape == () and zero == 0
+    return (lambda op: op.Relu(node.inputs[0])) if is_relu else None
+
+
+def one_hot_as_gather(model: ir.Model, _: Profiler) -> int:
+    return replace_nodes(model, _lookup, "MatMul", since=guards.OPSET)
+
+
+def _lookup(product: ir.Node) -> Branch | None:
+    """Match `cast(ids == [0, 1, 2, ...]) @ table`."""
+    cast = private_producer(product.inputs[0], "Cast")
+    equal = cast and producer(cast.inputs[0], "Equal")
+    if equal is None or (table := floats(product.inputs[1])) is None or table.ndim != 2:
+        return None
+    ids, rows = inputs_of(equal)[0], constant_of(equal.inputs[1])
+    if rows is None or rows.dtype not in (np.int32, np.int64) or sizes_of(ids)[-1:] != (1,):
+        return None
+    if (
+        rows.ndim > len(sizes_of(ids))
+        or rows.shape[-1:] != (len(table),)
+        or not np.array_equal(rows.ravel(), range(len(table)))
+    ):
+        return None
+
+    def build(op: Builder) -> ir.Value:
+        row = op.Cast(op.Squeeze(ids, axes=[-1]), to=ir.DataType.INT64)
+        is_listed = op.And(op.Greater(row, -1), op.Less(row, len(table)))
+        return op.Gather(np.pad(table, [(0, 1), (0, 0)]), op.Where(is_listed, row, len(table)))
+
+    return build

@@ -1,0 +1,190 @@
+"""Finds the positions of a transformer's values that no output depends on, by following its data flow."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from .axes import source_axes
+from .reading import Size, has_body, inputs_of, is_float, is_one_of, opset_of, producer, sizes_of
+from .selection import selection_of
+
+_PRODUCTS = ("MatMul", "Gemm", "Conv", "Einsum")
+_ON_WEIGHTS = ("Cast", "Identity", "Reshape")
+
+
+class Tokens(NamedTuple):
+    """Two axes of a value, of which only the positions of needed tokens are read."""
+
+    batch: int  # the items are its outermost part; heads may follow them
+    position: int
+
+
+ROWS, KEYS, QUERIES = Tokens(0, 1), Tokens(0, 3), Tokens(0, 2)
+
+
+class Mask(NamedTuple):
+    """What a graph does to the scores of an attention before their softmax."""
+
+    softmax: ir.Node
+    scores: ir.Value
+
+
+class Analysis:
+    """Where a model reads only its needed tokens, given that its inputs share a batch size and a length.
+
+    A token is needed if a mask shows it to some query, if one of `weights` is not 0 there, or if one of
+    `selections` takes it. That holds while each needed query sees some token.
+    """
+
+    def __init__(self, model: ir.Model, batch: Size, length: Size) -> None:
+        self.batch, self.length, self.opset = batch, length, opset_of(model)
+        self.hidden: set[ir.Value] = set()  # the values that a product of the inputs leads to
+        self.masks: dict[ir.Node, Mask] = {}
+        self.weights: list[ir.Value] = []
+        self.selections: list[ir.Node] = []
+        self.spared: dict[ir.Value, set[Tokens]] = {}
+        self._fed = set(model.graph.inputs)  # the values that depend on the inputs' numbers
+        self._reads: dict[tuple[ir.Node, int], set[Tokens]] = {}
+        for node in model.graph:
+            self._follow(node)
+        for node in reversed(model.graph):
+            self._spare(node)
+
+    def is_on_rows(self, node: ir.Node) -> bool:
+        """Return whether a node would take the needed tokens as one long row, and only those are read of it."""
+        if not all(value in self.hidden and len(sizes_of(value)) == 3 for value in node.outputs):
+            return False
+        if is_one_of(node, "Reshape", "Squeeze", "Unsqueeze", "Transpose") or ROWS not in self._spared_by(
+            node
+        ):
+            return False
+        by_batch, by_position = (source_axes(node, axis, self.opset) for axis in ROWS)
+        return (
+            bool(by_batch and by_position)
+            and all(
+                self.has_rows(value) or (batch is None and position is None)
+                for value, batch, position in zip(
+                    inputs_of(node), by_batch or (), by_position or (), strict=True
+                )
+            )
+            and not (node.op_type == "MatMul" and self.has_rows(inputs_of(node)[1]))
+        )
+
+    def has_rows(self, value: ir.Value) -> bool:
+        return sizes_of(value)[:-1] == (self.batch, self.length)
+
+    def _follow(self, node: ir.Node) -> None:
+        given = [] if is_one_of(node, "Shape", "Size") else inputs_of(node)
+        is_fed, is_unknown = any(value in self._fed for value in given), has_body(node) or bool(node.domain)
+        if is_fed or is_unknown:
+            self._fed.update(node.outputs)
+        if (
+            is_unknown
+            or (is_fed and node.op_type in _PRODUCTS)
+            or any(value in self.hidden for value in given)
+        ):
+            self.hidden.update(node.outputs)
+        if is_one_of(node, "Softmax") and (mask := self._mask_of(node)):
+            self.masks[node] = mask
+
+    def _mask_of(self, softmax: ir.Node) -> Mask | None:
+        scores, sizes = inputs_of(softmax)[0], sizes_of(softmax.outputs[0])
+        axis = softmax.attributes.get_int("axis", -1 if self.opset >= 13 else 1)
+        if (
+            len(sizes) != 4
+            or axis not in (-1, 3)
+            or sizes[::3] != (self.batch, self.length)
+            or not is_float(scores)
+        ):
+            return None
+        is_masked = False
+        while node := producer(scores, "Add", "Sub", "Mul", "Div", "Where"):
+            hidden = [index for index, value in enumerate(node.inputs) if value in self.hidden]
+            if len(hidden) != 1 or (node.op_type, hidden[0]) in (("Sub", 1), ("Div", 1), ("Where", 0)):
+                break
+            scores = inputs_of(node)[hidden[0]]
+            is_masked |= any(value in self._fed and value is not scores for value in node.inputs)
+        return Mask(softmax, scores) if is_masked else None
+
+    def _spare(self, node: ir.Node) -> None:
+        for value in node.outputs:
+            reads = [self._reads.get(use, set()) for use in value.uses() if not is_one_of(use.node, "Shape")]
+            self.spared[value] = set.intersection(*reads) if reads and not value.is_graph_output() else set()
+        given = [index for index, value in enumerate(node.inputs) if value]
+        for index in given:
+            self._reads[node, index] = set()
+        for tokens in self._spared_by(node):
+            for index, source in zip(given, self._sources(node, tokens), strict=False):
+                self._reads[node, index] |= {source} if source else set()
+        for index, tokens in self._ignored_by(node):
+            self._reads[node, index].add(tokens)
+
+    def _spared_by(self, node: ir.Node) -> set[Tokens]:
+        return set.intersection(*(self.spared[value] for value in node.outputs))
+
+    def _sources(self, node: ir.Node, tokens: Tokens) -> list[Tokens | None]:
+        """Return the same axes in each input that has them whole."""
+        by_batch, by_position = (source_axes(node, axis, self.opset) or () for axis in tokens)
+        return [
+            Tokens(batch or 0, position)
+            if position is not None and self._holds(value, batch, position)
+            else None
+            for value, batch, position in zip(inputs_of(node), by_batch, by_position, strict=False)
+        ]
+
+    def _holds(self, value: ir.Value, batch: int | None, position: int) -> bool:
+        sizes = sizes_of(value)
+        if self.batch == 1 or batch is None:
+            return self.batch == 1 and sizes[position] == self.length
+        is_whole = (
+            sizes[batch] % self.batch == 0
+            if isinstance(self.batch, int)
+            else str(sizes[batch] / self.batch).isdecimal()
+        )  # type: ignore[operator]
+        return is_whole and sizes[position] == self.length
+
+    def _ignored_by(self, node: ir.Node) -> Iterator[tuple[int, Tokens]]:
+        """Yield the inputs whose other tokens make no difference to a node itself."""
+        inputs = inputs_of(node)
+        if node in self.masks:
+            yield 0, KEYS
+        elif is_one_of(node, "MatMul") and (keys := self._masked_keys(inputs[0])):
+            rank = len(sizes_of(inputs[0]))
+            if (
+                keys == Tokens(0, rank - 1)
+                and sizes_of(inputs[1])[: -1 : rank - 2] == (sizes_of(inputs[0])[0], self.length)
+                and len(sizes_of(inputs[1])) == rank
+            ):
+                yield 1, Tokens(0, rank - 2)
+        elif (selection := selection_of(node)) and selection.axis == 1 and self._is_hidden_rows(inputs[0]):
+            self.selections.append(node)
+            yield 0, ROWS
+        elif is_one_of(node, "Mul") and ROWS not in self._spared_by(node):
+            for index, (x, weight) in enumerate((inputs, inputs[::-1])):
+                if self._is_hidden_rows(x) and self.has_rows(weight) and weight in self._fed - self.hidden:
+                    self.weights.append(weight)
+                    yield index, ROWS
+
+    def _is_hidden_rows(self, value: ir.Value) -> bool:
+        return value in self.hidden and self.has_rows(value)
+
+    def _masked_keys(self, weights: ir.Value) -> Tokens | None:
+        """Return the axes along which attention weights are 0 at every token that is not needed."""
+        node = weights.producer()
+        if node in self.masks:
+            return KEYS
+        if node is None:
+            return None
+        if is_one_of(node, "Where") and producer(
+            node.inputs[0], "IsNaN"
+        ):  # which stands for a row with no key
+            return (
+                self._masked_keys(inputs_of(node)[2])
+                if inputs_of(node)[2] in inputs_of(producer(node.inputs[0], "IsNaN"))
+                else None
+            )  # type: ignore[arg-type]
+        keys = Tokens(0, len(sizes_of(weights)) - 1)
+        if is_one_of(node, *_ON_WEIGHTS) and (source := self._masked_keys(inputs_of(node)[0])):
+            return keys if self._sources(node, keys)[:1] == [source] and self._holds(weights, *keys) else None
+        return None

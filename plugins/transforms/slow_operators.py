@@ -1,0 +1,188 @@
+"""Rules for operators whose CPU kernel is slower than the same arithmetic in other operators."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from policy_engine.plugin import Profiler, constant_of
+
+from . import guards
+from .editing import Branch, Builder
+from .reading import (
+    attributes,
+    floats,
+    inputs_of,
+    integers,
+    is_float,
+    optional_input,
+    private_producer,
+    sizes_of,
+)
+from .timed import Shapes, Site, is_large, replace_where_faster
+
+_LONGEST_TRANSFORM = 2048  # points; the basis grows with their square
+_MOST_GROWTH = 16  # of a resized value over the one that was timed; the matrices grow with it
+_WIDE_POOL = 5  # elements along each of two axes
+
+
+def fourier_as_matmul(model: ir.Model, profiler: Profiler) -> int:
+    short_time = replace_where_faster(model, profiler, _short_time_transform, "STFT")
+    return short_time + replace_where_faster(model, profiler, _transform, "DFT")
+
+
+def _short_time_transform(node: ir.Node) -> Site | None:
+    x, step, length = inputs_of(node)[0], integers(node, 1), integers(node, 3)
+    window = floats(optional_input(node, 2))
+    if not optional_input(node, 2) and length and 0 < length[0] <= _LONGEST_TRANSFORM:
+        window = np.ones(length[0], np.float32)
+    is_real = len(sizes_of(x)) == 2 or sizes_of(x)[2:] == (1,)
+    if not (is_float(x) and is_real and step) or window is None or len(window) > _LONGEST_TRANSFORM:
+        return None
+
+    def fast(op: Builder) -> ir.Value:
+        basis = _basis(len(window), len(window), node.attributes.get_int("onesided", 1), inverse=False)[:, 0]
+        basis *= window[:, None, None]
+        starts = op.Range(0, op.Sub(op.Squeeze(op.size(x, 1), axes=[0]), len(window) - 1), step[0])
+        signal = op.Reshape(x, [0, 0])
+        frames = op.Gather(signal, op.Add(op.Unsqueeze(starts, axes=[1]), np.arange(len(window))), axis=1)
+        return op.Reshape(op.MatMul(frames, basis.reshape(len(window), -1)), [0, 0, -1, 2])
+
+    def conditions(op: Builder) -> list[ir.Value]:
+        return [op.Greater(op.size(x, 1), len(window) - 1), *guards.has_at_least(op, x, 1)]
+
+    return Site([node], lambda _: {"MatMul": lambda op: _if_finite(node, fast, conditions(op), op)})
+
+
+def _transform(node: ir.Node) -> Site | None:
+    x, sizes, settings = inputs_of(node)[0], sizes_of(node.inputs[0]), attributes(node)
+    default = [settings.get("axis", 1)] if len(node.inputs) < 3 and "axis" in settings else [-2]
+    axis, points = integers(node, 2) if optional_input(node, 2) else default, integers(node, 1)
+    if not (is_float(x) and axis and sizes[-1:] in ((1,), (2,))) or (optional_input(node, 1) and not points):
+        return None
+    rank, length = len(sizes), sizes[axis[0]]
+    if not isinstance(length, int) or max([length, *(points or ())]) > _LONGEST_TRANSFORM:
+        return None
+    inverse, onesided, along = settings.get("inverse", 0), settings.get("onesided", 0), axis[0] % rank
+    if (onesided and (inverse or sizes[-1] == 2)) or (
+        len(node.inputs) < 3 and "axis" not in settings and rank != 3
+    ):
+        return None  # the default axis has changed, and a one-sided inverse is another transform
+
+    def fast(op: Builder) -> ir.Value:
+        basis = _basis(length, points[0] if points else length, onesided, inverse)[:, : sizes[-1]]  # type: ignore[misc]
+        order = [*(index for index in range(rank - 1) if index != along), along, rank - 1]
+        rows = op.Reshape(op.Transpose(x, perm=order), [0] * (rank - 2) + [-1])
+        spectra = op.MatMul(rows, basis.reshape(-1, 2 * basis.shape[2]))
+        return op.Transpose(op.Reshape(spectra, [0] * (rank - 2) + [-1, 2]), perm=np.argsort(order).tolist())
+
+    return Site(
+        [node], lambda _: {"MatMul": lambda op: _if_finite(node, fast, guards.has_at_least(op, x, 1), op)}
+    )
+
+
+def _basis(length: int, points: int, onesided: bool | int, inverse: bool | int) -> Any:
+    """Return what each sample adds to the spectrum: by sample, its part, bin, and the bin's part."""
+    spectra = (np.fft.ifft if inverse else np.fft.fft)(np.eye(length), points)
+    spectra = spectra[:, : points // 2 + 1] if onesided else spectra
+    both = np.stack([spectra, 1j * spectra], axis=1)
+    return np.stack([both.real, both.imag], axis=-1)
+
+
+def resize_as_matmul(model: ir.Model, profiler: Profiler) -> int:
+    return replace_where_faster(model, profiler, _cubic_resize, "Resize")
+
+
+def _cubic_resize(node: ir.Node) -> Site | None:
+    x, settings = inputs_of(node)[0], attributes(node)
+    if settings.get("mode") != "cubic" or not is_float(x) or len(sizes_of(x)) != 4 or "axes" in settings:
+        return None
+    if settings.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        return None
+    if settings.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        return None
+    sizes = optional_input(node, 3)
+    target = sizes or inputs_of(node)[-1]
+
+    def matrix(op: Builder, axis: int) -> ir.Value:
+        """The operator itself gives its weights, when it resizes an identity matrix along one axis."""
+        size = op.size(x, axis)
+        at = op.Range(0, op.Squeeze(size, axes=[0]), 1)
+        identity = op.Cast(op.Equal(op.Unsqueeze(at, axes=[0, 1, 3]), at), to=ir.DataType.FLOAT)
+        unchanged = op.Concat([1, 1], size, size, axis=0) if sizes else op.constant(np.ones(4))
+        own = op.Where(np.arange(4) == axis, target, unchanged)
+        inputs = [identity, *(own if value is target else value for value in node.inputs[1:])]
+        return op.Squeeze(op.like(node, inputs).outputs[0], axes=[0, 1])
+
+    def guarded(shape: Sequence[int], op: Builder) -> ir.Value:
+        leading = op.Slice(op.Shape(x), [0], [2]) if sizes else op.constant(np.ones(2))
+        is_kept = op.Equal(op.Slice(target, [0], [2]), leading)
+        conditions = [*is_large(op, x, shape), op.Gather(is_kept, 0), op.Gather(is_kept, 1)]
+        conditions += (op.Less(op.size(x, axis), _MOST_GROWTH * shape[axis]) for axis in (2, 3))
+        return _if_finite(
+            node, lambda op: op.MatMul(matrix(op, 2), op.MatMul(x, matrix(op, 3))), conditions, op
+        )
+
+    def arguments(shapes: Shapes) -> dict[ir.Value, Any]:
+        result = np.array(shapes[node.outputs[0].name])
+        return {target: result if sizes else result / shapes[x.name]}
+
+    return Site([node], lambda shape: {"MatMul": partial(guarded, shape)}, arguments)
+
+
+def separate_pool(model: ir.Model, profiler: Profiler) -> int:
+    return replace_where_faster(model, profiler, _wide_pool, "MaxPool", "AveragePool")
+
+
+def _wide_pool(node: ir.Node) -> Site | None:
+    x, settings = inputs_of(node)[0], attributes(node)
+    window = settings["kernel_shape"]
+    if len(window) != 2 or min(window) < _WIDE_POOL or len(node.outputs) > 1 or not is_float(x):
+        return None
+
+    def along(axis: int) -> dict[str, Any]:
+        neutral = {"kernel_shape": 1, "strides": 1, "dilations": 1, "pads": 0}
+        return settings | {
+            name: [
+                number if index % 2 == axis else neutral[name] for index, number in enumerate(settings[name])
+            ]
+            for name in neutral.keys() & settings.keys()
+        }
+
+    def fast(op: Builder) -> ir.Value:
+        return op.add(node.op_type, op.add(node.op_type, x, **along(0)).outputs[0], **along(1)).outputs[0]
+
+    # Which of a NaN and a number is larger depends on their order.
+    return Site([node], lambda _: {"by axis": partial(_if_finite, node, fast, [])})
+
+
+def integer_conv_as_float(model: ir.Model, profiler: Profiler) -> int:
+    return replace_where_faster(model, profiler, _integer_conv, "Cast")
+
+
+def _integer_conv(cast: ir.Node) -> Site | None:
+    conv = private_producer(cast.inputs[0], "ConvInteger")
+    if conv is None or not is_float(cast.outputs[0]) or (kernel := constant_of(conv.inputs[1])) is None:
+        return None
+    zero = constant_of(optional_input(conv, 3)) if optional_input(conv, 3) else np.zeros(1)
+    if zero is None:
+        return None
+    centred = (kernel.T - zero.astype(np.float32)).T
+    if (
+        255 * np.abs(centred).reshape(len(kernel), -1).sum(axis=1).max() >= 2**24
+    ):  # where float32 starts to round
+        return None
+
+    def as_float(op: Builder) -> ir.Value:
+        x = op.Cast(conv.inputs[0], to=ir.DataType.FLOAT)
+        if given := optional_input(conv, 2):
+            x = op.Sub(x, op.Cast(given, to=ir.DataType.FLOAT))
+        return op.Conv(x, centred, **attributes(conv))
+
+    return Site([conv, cast], lambda _: {"float": as_float})
+
+
+def _if_finite(node: ir.Node, fast: Branch, conditions: Sequence[ir.Value], op: Builder) -> ir.Value:
+    return op.guard([*conditions, guards.is_finite(op, inputs_of(node)[0])], fast, lambda op: op.copy([node]))

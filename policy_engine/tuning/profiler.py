@@ -1,0 +1,139 @@
+"""Measures for the rewrites that pay only on some nodes, or on some traffic."""
+
+import hashlib
+import json
+import math
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from statistics import median
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
+
+from policy_engine.model import graphs
+from policy_engine.model.workload import Feed
+from policy_engine.runtime.settings import LEVEL, THREADS
+from policy_engine.types.declarations import Settings
+
+Choices = Mapping[str, Any]  # what rewrites chose by measuring, as JSON: it makes the same model again
+_ROUNDS, _MOST_ROUNDS = 3, 15
+_ROUNDS_SECONDS = 0.04  # for those beyond the least
+_AS_WRITTEN = Settings(session={LEVEL: "disable"}, config={"session.disable_prepacking": "1"})
+# The idle sessions' threads must leave the cores free.
+_TAKING_TURNS = Settings(config={"session.force_spinning_stop": "1"})
+_ONCE = Settings(session={THREADS: 1})
+
+
+class Run(NamedTuple):
+    """What one run of the model showed. Both maps are by name."""
+
+    shapes: Mapping[str | None, Sequence[int]]  # of values
+    # For each node that ran: the share of the time in all nodes of its operator and its inputs' shapes.
+    shares: Mapping[str | None, float]
+
+
+class Profiler:
+    """Runs a model, or pieces of it, on the CPU. It remembers what rewrites choose."""
+
+    def __init__(
+        self, open_model: Callable[[bytes, Settings], Any], folder: str, feeds: Sequence[Feed]
+    ) -> None:
+        self.feeds = feeds
+        self.timings: dict[Hashable, Any] = {}  # a rewrite's own notes, which last while the model is loaded
+        self.choices: dict[str, Any] = {}
+        self._open = open_model
+        self._folder = folder
+        self._given: Choices | None = None
+        self._runs: list[Run] = []
+        self._profiled: set[ir.Node] = set()
+
+    def begin(self, given: Choices | None) -> None:
+        """Start on another copy of the model. With choices that are given, nothing is measured."""
+        self.choices, self._given, self._profiled = {}, given, set()
+
+    def choose(self, key: str, measure: Callable[[], Any]) -> Any:
+        """Return a choice, which is JSON data, or None for no change."""
+        key = hashlib.sha256(key.encode()).hexdigest()[:16]  # a record tells nothing of the graph
+        choice = measure() if self._given is None else self._given.get(key)
+        if choice:
+            self.choices[key] = choice
+        return choice
+
+    def runs(self, model: ir.Model, node: ir.Node) -> list[Run]:
+        """Return the runs in which a node took part, of one for each feed."""
+        if node not in self._profiled:
+            self._profiled = set(model.graph.all_nodes())
+            self._runs = self._profile(model) if self.feeds else []
+        return [run for run in self._runs if node.name in run.shares]
+
+    def answers(self, model: ir.Model, feeds: Sequence[Feed]) -> list[list[Any]]:
+        graphs.tidy(model)
+        session = self._open(graphs.serialize(model), _ONCE)
+        return [session.run(None, feed) for feed in feeds]
+
+    def seconds(self, models: Sequence[ir.Model], feed: Feed) -> list[float]:
+        """Return the time of each model's run, taken in turns. It is infinite for one that fails."""
+        sessions = {
+            index: session for index, model in enumerate(models) if (session := self._warm(model, feed))
+        }
+        times: dict[int, list[float]] = {index: [] for index in sessions}
+        end = time.perf_counter() + _ROUNDS_SECONDS
+        for count in range(1, _MOST_ROUNDS + 1):
+            for index, session in sessions.items():
+                started = time.perf_counter()
+                session.run(None, feed)
+                times[index].append(time.perf_counter() - started)
+            if count >= _ROUNDS and time.perf_counter() > end:
+                break
+        return [median(times.get(index, [math.inf])) for index in range(len(models))]
+
+    def _warm(self, model: ir.Model, feed: Feed) -> Any:
+        graphs.tidy(model)
+        try:
+            session = self._open(graphs.serialize(model), _TAKING_TURNS)
+            for _ in range(2):  # the second run allocates what the first has planned
+                session.run(None, feed)
+        except Exception:
+            return None
+        return session
+
+    def _profile(self, model: ir.Model) -> list[Run]:
+        recording = {"enable_profiling": True, "profile_file_prefix": os.path.join(self._folder, "profile")}
+        graphs.tidy(model)
+        settings = Settings(session={**_AS_WRITTEN.session, **recording}, config=_AS_WRITTEN.config)
+        try:
+            session = self._open(graphs.serialize(model), settings)
+            for feed in self.feeds:
+                session.run(None, feed)
+        except Exception:  # some models only run optimized
+            return []
+        with open(path := session.end_profiling(), encoding="utf-8") as file:
+            events = json.load(file)
+        os.unlink(path)
+        nodes, runs, pending = {f"{node.name}_kernel_time": node for node in model.graph.all_nodes()}, [], []
+        for event in events:
+            if event["name"] in nodes:
+                pending.append((nodes[event["name"]], event))
+            elif event["name"] == "model_run":
+                runs.append(_read_run(pending))
+                pending = []
+        return runs
+
+
+def _read_run(events: Sequence[tuple[ir.Node, Mapping[str, Any]]]) -> Run:
+    shapes: dict[str | None, Sequence[int]] = {}
+    kinds, spent = {}, Counter[Hashable]()
+    for node, event in events:
+        for values, side in ((node.inputs, "input_type_shape"), (node.outputs, "output_type_shape")):
+            names, listed = [value.name for value in values if value and value.name], event["args"][side]
+            if len(names) == len(listed):  # it lists only tensors
+                shapes.update(
+                    zip(names, (shape for typed in listed for shape in typed.values()), strict=True)
+                )
+        kinds[node.name] = kind = node.op_type, str(event["args"]["input_type_shape"])
+        if not any(graphs.inner_graphs(node)):  # whose nodes are listed too
+            spent[kind] += event["dur"]
+    total = max(1, spent.total())
+    return Run(shapes, {name: spent[kind] / total for name, kind in kinds.items()})
