@@ -48,7 +48,7 @@ def source_axes(node: ir.Node, axis: int, opset: int) -> Sources | None:
         case op if op in RESHAPING:
             source = _starting_at(sizes_of(inputs[0]), result[:axis])
             return None if source is None else [source, *others]
-        case "Concat":
+        case "Concat" | "GatherElements":
             return aligned if axis != (own_axis or 0) % rank else None
         case "Split":
             return [axis, *others] if axis != (own_axis or 0) % rank else None

@@ -38,7 +38,7 @@ def fourier(tile: int, taps: int) -> Algorithm:
     basis, bins = np.fft.rfft(np.eye(tile), axis=0), np.eye(tile // 2 + 1)
     inner = bins[:, 1:-1]
     # What each product adds to the spectrum: re = ac - bd, and im = (a + b)(c + d) - ac - bd.
-    spectra = np.hstack([bins - 1j * inner @ inner.T, (-1 - 1j) * inner, 1j * inner])
+    spectra = np.hstack([bins - 1j * np.diag(inner.sum(axis=1)), (-1 - 1j) * inner, 1j * inner])
     outputs = np.fft.irfft(spectra, tile, axis=0)[: tile - taps + 1]
     return Algorithm(parts(basis), parts(basis[:, :taps].conj()), outputs)
 

@@ -1,5 +1,7 @@
 """Rules for work on constants that ORT does again in every run."""
 
+import itertools
+
 import numpy as np
 import onnx_ir as ir
 
@@ -28,6 +30,26 @@ def _relu(node: ir.Node) -> Branch | None:
     zero = floats(node.inputs[-1])
     is_relu = len(node.inputs) == 2 and zero is not None and zero.shape == () and zero == 0
     return (lambda op: op.Relu(node.inputs[0])) if is_relu else None
+
+
+def scalar_constant(model: ir.Model, _: Profiler) -> int:
+    return replace_nodes(model, _with_scalar, "Add", "Sub", "Mul", "Div", since=7)
+
+
+def _with_scalar(node: ir.Node) -> Branch | None:
+    """Where two operands end in an axis of size 1, ORT goes through them one element at a time."""
+    for x, other in itertools.permutations(inputs_of(node)):
+        is_long = sizes_of(x)[-1:] == (1,) and {*sizes_of(x)[1:]} > {1}
+        if (
+            is_long
+            and {*sizes_of(other)} == {1}
+            and len(sizes_of(other)) <= len(sizes_of(x))
+            and (number := floats(other)) is not None
+        ):
+            return lambda op: op.add(
+                node.op_type, *(x if value is x else number.reshape(()) for value in node.inputs)
+            ).outputs[0]
+    return None
 
 
 def one_hot_as_gather(model: ir.Model, _: Profiler) -> int:

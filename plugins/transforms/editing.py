@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from policy_engine.plugin import constant_of
 
-from .reading import has_body, inputs_of, nodes_of
+from .reading import FINAL, has_body, inputs_of, nodes_of
 
 Operator = Callable[..., ir.Value]
 Branch = Callable[["Builder"], ir.Value]
@@ -89,9 +89,14 @@ class Builder:
             branches[name] = ir.Graph([], [result], nodes=inner.nodes, name=name)
         return self.If(functools.reduce(self.And, conditions), **branches)
 
+    def finish(self) -> None:
+        """Keep other rules away from these nodes."""
+        for node in ir.traversal.RecursiveGraphIterator(self.nodes):  # type: ignore[arg-type]
+            node.meta[FINAL] = True
 
-def replace(model: ir.Model, old: ir.Value, build: Branch) -> None:
-    """Put the value that `build` makes in the place of another, and remove the nodes that this leaves unread."""
+
+def replace(model: ir.Model, old: ir.Value, build: Branch, is_final: bool = False) -> None:
+    """Put the value that `build` makes in the place of another, and remove what this leaves unread."""
     op, node = Builder(model, old.name), old.producer()
     assert node and node.graph is not None
     new = build(op)
@@ -100,6 +105,8 @@ def replace(model: ir.Model, old: ir.Value, build: Branch) -> None:
     if new.producer() in op.nodes:
         old.name, new.name = f"{old.name}/replaced", old.name
         new.type, new.shape = old.type, old.shape
+    if is_final:
+        op.finish()
     if op.nodes:
         node.graph.insert_after(node, op.nodes)
     old.replace_all_uses_with(new, replace_graph_outputs=True)
@@ -130,12 +137,12 @@ def remove_unread(*nodes: ir.Node) -> None:
 def replace_matches(
     model: ir.Model, pattern: Callable[..., Any], rule: Callable[..., Branch | None], commute: bool = False
 ) -> int:
-    """Offer each match of a pattern of onnxscript to a rule, which takes the pattern's variables by name."""
+    """Offer each match of a product's pattern to a rule, which takes the pattern's variables by name."""
     from onnxscript.rewriter.pattern import RewriteRule
 
     matcher, count = RewriteRule(pattern, rule), 0
     matchers, wanted = matcher.commute() if commute else [matcher], inspect.signature(rule).parameters
-    for node in nodes_of(model, since=7):  # older opsets broadcast by other rules
+    for node in nodes_of(model, "Mul", "Div", since=7):  # older opsets broadcast by other rules
         for matcher in matchers:
             match = matcher.match(model, node.graph, node)
             if match and (build := rule(**{name: match.bindings[name] for name in wanted})):
@@ -143,3 +150,16 @@ def replace_matches(
                 count += 1
                 break
     return count
+
+
+def empty_like(model: ir.Model) -> ir.Model:
+    graph = ir.Graph([], [], nodes=[], opset_imports=dict(model.opset_imports), name="piece")
+    return ir.Model(graph, ir_version=model.ir_version)
+
+
+def new_input(piece: ir.Model, like: ir.Value) -> ir.Value:
+    """Give a model its next input, `input0` and so on, with a value's type and shape."""
+    piece.graph.inputs.append(
+        ir.Value(name=f"input{len(piece.graph.inputs)}", type=like.type, shape=like.shape)
+    )
+    return piece.graph.inputs[-1]

@@ -8,7 +8,7 @@ from policy_engine.plugin import Profiler
 
 from . import guards
 from .editing import Builder
-from .reading import inputs_of, is_float, producer, sizes_of
+from .reading import inputs_of, is_constant, is_float, sizes_of
 from .timed import Site, replace_where_faster
 
 
@@ -20,7 +20,7 @@ def _product(node: ir.Node) -> Site | None:
     if len(node.inputs) != 2 or not is_float(node.inputs[0]) or not (terms := _terms(node)):
         return None
     (a, b), (of_a, of_b, result) = inputs_of(node), terms
-    if a.is_initializer() or producer(a, "Constant"):
+    if is_constant(a):
         a, of_a, b, of_b = b, of_b, a, of_a
     batch = [label for label in result if label in of_a and label in of_b]
     rows, columns = ([label for label in result if label not in other] for other in (of_b, of_a))

@@ -1,7 +1,7 @@
 """Computes a convolution in tiles, with fewer products: Toom-Cook, Winograd, or a Fourier transform."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -17,9 +17,8 @@ from .reading import attributes, inputs_of, is_float, sizes_of, weights_of
 from .timed import Site, is_large, replace_where_faster
 
 _LEAST_PRODUCTS = 200  # for each number that is read or written, or moving the tiles costs more than it saves
-_LEAST_TILES = 12  # fewer do not repay reading the larger weights
-_FEW_TILES = 64  # so few do not repay packing them at every run, as a batched MatMul does
-_LONGEST_BY_POINTS, _LONGEST = 5, 40  # taps
+_LEAST_TILES = 24  # fewer do not repay reading the larger weights
+_TAPS_BY_TILE = {8: range(3, 6), 16: range(5, 10), 32: range(7, 21), 64: range(17, 49)}  # along one axis
 
 
 class _Axis(NamedTuple):
@@ -52,78 +51,74 @@ def _wide(conv: ir.Node) -> Site | None:
     outputs, inputs, *taps = kernel.numpy()
     if settings.get("group", 1) != 1 or {*settings.get("strides", [1])} != {1}:
         return None
-    if math.prod(kernel.numpy()) < _LEAST_PRODUCTS * (outputs + inputs) or not (tiles := _tile_sizes(taps)):
+    if math.prod(kernel.numpy()) < _LEAST_PRODUCTS * (outputs + inputs) or not _tile_sizes(taps):
         return None
     if settings.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID") or weights_of(conv) is None:
         return None
     pads, dilations = settings.get("pads", [0] * 4), settings.get("dilations", [1, 1])
-    axes = [_Axis(*sizes) for sizes in zip(taps, dilations, pads, pads[len(taps) :], tiles, strict=False)]
 
-    def forms(shape: Sequence[int]) -> dict[str, Branch]:
-        count = shape[0] * math.prod(
-            -(-size // axis.step) for size, axis in zip(shape[2:], axes, strict=True)
-        )
-        names = ["MatMul", "Conv"] if count <= _FEW_TILES else ["MatMul"]
-        return {name: partial(_guarded, conv, axes, name, shape) for name in names if count >= _LEAST_TILES}
+    def forms(shape: Sequence[int]) -> Iterator[tuple[str, Branch]]:
+        for tile in _tile_sizes(taps):
+            sizes = zip(taps, dilations, pads, pads[len(taps) :], strict=False)
+            axes = [_Axis(*own, tile=tile if own[0] > 1 else 1) for own in sizes]
+            along = (-(-size // axis.step) for size, axis in zip(shape[2:], axes, strict=True))
+            if shape[0] * math.prod(along) >= _LEAST_TILES:
+                yield f"tiles of {tile}", partial(_guarded, conv, axes, shape)
 
-    return Site([conv], forms)
-
-
-def _tile_sizes(taps: Sequence[int]) -> list[int] | None:
-    """Larger tiles save more products, but round worse and take longer to transform."""
-    long = [size for size in taps if size > 1]
-    if max(taps) < 3 or max(taps) > (_LONGEST if len(long) == 1 else _LONGEST_BY_POINTS):
-        return None
-    if len(long) > 1:
-        return [6, 6]
-    tile = 8 if long[0] <= _LONGEST_BY_POINTS else 16 if long[0] <= 7 else 32 if long[0] <= 16 else 64
-    return [tile if size > 1 else 1 for size in taps]
+    return Site([conv], lambda shape: dict(forms(shape)))
 
 
-def _guarded(
-    conv: ir.Node, axes: Sequence[_Axis], product: str, shape: Sequence[int], op: Builder
-) -> ir.Value:
-    """The transposes stay outside the guard, where ORT merges them with its own changes of layout."""
+def _tile_sizes(taps: Sequence[int]) -> list[int]:
+    """Larger tiles save more products, but take longer to transform."""
+    longest = max(taps)
+    if sum(size > 1 for size in taps) == 2:
+        return [6] if longest in (3, 4, 5) else []
+    return [tile for tile, kernels in _TAPS_BY_TILE.items() if longest in kernels]
+
+
+def _guarded(conv: ir.Node, axes: Sequence[_Axis], shape: Sequence[int], op: Builder) -> ir.Value:
     x, rank = inputs_of(conv)[0], len(axes) + 2
     to_last, to_second = [0, *range(2, rank), 1], [0, rank - 1, *range(1, rank - 1)]
-    pixels = op.Transpose(x, perm=to_last)
-    if sizes := sizes_of(x):
-        pixels.type, pixels.shape = x.type, ir.Shape([sizes[axis] for axis in to_last])
+
+    def with_channels_last(op: Builder) -> ir.Value:
+        pixels = op.Transpose(x, perm=to_last)
+        if sizes := sizes_of(x):
+            pixels.type, pixels.shape = x.type, ir.Shape([sizes[axis] for axis in to_last])
+        return pixels
+
+    def guard(value: ir.Value, fast: Branch, original: Branch) -> ir.Value:
+        return op.guard([*is_large(op, value, shape), guards.has_no_outlier(op, value)], fast, original)
+
+    if rank == 3:  # here ORT would move the transposes through the neighbours, and slow those down
+        return guard(
+            x,
+            lambda op: op.Transpose(_tiled(conv, axes, with_channels_last(op), op), perm=to_second),
+            lambda op: op.copy([conv]),
+        )
+    # Outside the guard, ORT merges the transposes with its own changes of layout.
+    pixels = with_channels_last(op)
 
     def original(op: Builder) -> ir.Value:
         return op.Transpose(op.copy([conv], {x: op.Transpose(pixels, perm=to_second)}), perm=to_last)
 
-    conditions = [*is_large(op, pixels, shape), guards.has_no_outlier(op, pixels)]
-    return op.Transpose(
-        op.guard(conditions, partial(_tiled, conv, axes, product, pixels), original), perm=to_second
-    )
+    return op.Transpose(guard(pixels, partial(_tiled, conv, axes, pixels), original), perm=to_second)
 
 
-def _tiled(conv: ir.Node, axes: Sequence[_Axis], product: str, pixels: ir.Value, op: Builder) -> ir.Value:
+def _tiled(conv: ir.Node, axes: Sequence[_Axis], pixels: ir.Value, op: Builder) -> ir.Value:
     """Transform each tile, multiply by the transformed kernel, and transform back. The channels are last."""
     weights = weights_of(conv)
     assert weights
     (kernel, bias), algorithm = weights, nested([axis.algorithm for axis in axes])
     (outputs, inputs, *_), (points, tile) = kernel.shape, algorithm.of_tile.shape
-    flat = kernel.reshape(outputs * inputs, -1)
-    transformed = (algorithm.of_kernel @ flat.T).astype(np.float32).reshape(points, outputs, inputs)
+    by_tap = kernel.reshape(outputs, inputs, -1).T.astype(np.float64, order="C")
+    # Not with `@`, whose threads would go on spinning while the result is timed.
+    transformed = np.einsum("pt,tio->pio", algorithm.of_kernel, by_tap)
     grid = _grid(op, pixels, axes)
-    rows = op.Reshape(op.Pad(pixels, grid.pads), [-1, inputs])
-    if product == "MatMul":  # by point, tile and channel
-        tiles = op.Gather(rows, op.Add(op.Unsqueeze(grid.offsets, axes=[1]), grid.origins))
-        tiles = op.Reshape(op.MatMul(algorithm.of_tile, op.Reshape(tiles, [tile, -1])), [points, -1, inputs])
-        tiles = op.Reshape(op.MatMul(tiles, transformed.transpose(0, 2, 1)), [points, -1])
-        row_of_pixel = op.Add(op.Mul(grid.place_in_tile, op.Size(grid.origins)), grid.tile_of_pixel)
-    else:  # by tile, point and channel: ORT packs a convolution's weights once
-        tiles = op.Gather(rows, op.Add(op.Unsqueeze(grid.origins, axes=[1]), grid.offsets))
-        tiles = op.Reshape(op.MatMul(algorithm.of_tile, tiles), [1, 1, -1, points * inputs])
-        tiles = op.Conv(
-            op.Transpose(tiles, perm=[0, 3, 1, 2]), transformed.reshape(-1, inputs, 1, 1), group=points
-        )
-        tiles = op.Reshape(op.Transpose(tiles, perm=[0, 2, 3, 1]), [-1, points, outputs])
-        row_of_pixel = op.Add(op.Mul(grid.tile_of_pixel, len(algorithm.to_outputs)), grid.place_in_tile)
-    rows = op.Reshape(op.MatMul(algorithm.to_outputs, tiles), [-1, outputs])
-    result = op.Gather(rows, row_of_pixel)
+    tiles = op.Gather(op.Reshape(op.Pad(pixels, grid.pads), [-1, inputs]), grid.tiled)
+    tiles = op.MatMul(algorithm.of_tile, op.Reshape(tiles, [tile, -1]))
+    tiles = op.MatMul(op.Reshape(tiles, [points, -1, inputs]), transformed)
+    tiles = op.MatMul(algorithm.to_outputs, op.Reshape(tiles, [points, -1]))
+    result = op.Gather(op.Reshape(tiles, [-1, outputs]), grid.untiled)
     return op.Add(result, bias) if bias.any() else result
 
 
@@ -131,10 +126,8 @@ class _Grid(NamedTuple):
     """Where the tiles lie. Pixels and tiles are numbered through the whole batch."""
 
     pads: ir.Value  # that make the input a whole number of tiles
-    origins: ir.Value  # the first pixel of each tile, in the padded input
-    offsets: ir.Value  # of a tile's pixels, from its first
-    tile_of_pixel: ir.Value  # these two have the output's shape, without its channels
-    place_in_tile: ir.Value
+    tiled: ir.Value  # for each place in a tile, and each tile: the pixel of the padded input
+    untiled: ir.Value  # for each pixel of the output: its place in a tile, times the tiles, plus its tile
 
 
 def _grid(op: Builder, pixels: ir.Value, axes: Sequence[_Axis]) -> _Grid:
@@ -162,4 +155,5 @@ def _grid(op: Builder, pixels: ir.Value, axes: Sequence[_Axis]) -> _Grid:
         tile_of_pixel = with_axis(tile_of_pixel, tiles, tile)
         place_in_tile = with_axis(place_in_tile, axis.step, op.Div(op.Mod(at, span), dilation))
     pads = op.Concat([0, *(axis.before for axis in axes), 0, 0], *afters, [0], axis=0)
-    return _Grid(pads, op.Reshape(origins, [-1]), op.Reshape(offsets, [-1]), tile_of_pixel, place_in_tile)
+    tiled = op.Add(op.Reshape(offsets, [-1, 1]), op.Reshape(origins, [-1]))
+    return _Grid(pads, tiled, op.Add(op.Mul(place_in_tile, op.Size(origins)), tile_of_pixel))

@@ -18,7 +18,6 @@ from .axes import ELEMENTWISE
 from .editing import Builder
 from .padding_analysis import QUERIES, Analysis, Mask
 from .reading import contents_of, inputs_of, is_float, nodes_of, sizes_of
-from .selection import selection_of
 
 _MOST_NEEDED = 0.9  # of the tokens; with more, moving them costs what skipping saves
 # A score that a mask lowers by the first has no weight beside one that it lowers by less than the second.
@@ -91,6 +90,7 @@ def _pack(model: ir.Model, analysis: Analysis, alike: Sequence[ir.Value]) -> int
         value.name = f"{value.name}/packed"
         if readers := [use for use in value.uses() if use.node not in inside]:
             move(value, places, readers)
+    op.finish()
     model.graph.extend(op.nodes)
     model.graph.sort()
     return products
@@ -121,7 +121,7 @@ def _needed(analysis: Analysis, first: ir.Value, op: Builder) -> ir.Value:
         )
         reasons.append(op.Not(op.Equal(op.ReduceSum(sizes, axes=[2], keepdims=0), 0.0)))
     positions = op.Range(0, op.Squeeze(length, axes=[0]), 1)
-    for selection in filter(None, map(selection_of, analysis.selections)):
+    for selection in analysis.selections:
         is_taken = op.Equal(op.Unsqueeze(selection.take(op, positions, 0), axes=[1]), positions)
         reasons.append(_any(op, is_taken, [0]))
     needed = op.Expand(functools.reduce(op.Or, reasons), op.Concat(batch, length, axis=0))

@@ -1,15 +1,16 @@
 """Finds the positions of a transformer's values that no output depends on, by following its data flow."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from .axes import source_axes
+from .axes import RESHAPING, source_axes
 from .reading import Size, has_body, inputs_of, is_float, is_one_of, opset_of, producer, sizes_of
-from .selection import selection_of
+from .selection import Selection, selection_of
 
 _PRODUCTS = ("MatMul", "Gemm", "Conv", "Einsum")
+_MOVING = ("Transpose", "GatherElements", *RESHAPING)
 _ON_WEIGHTS = ("Cast", "Identity", "Reshape")
 
 
@@ -42,7 +43,7 @@ class Analysis:
         self.hidden: set[ir.Value] = set()  # the values that a product of the inputs leads to
         self.masks: dict[ir.Node, Mask] = {}
         self.weights: list[ir.Value] = []
-        self.selections: list[ir.Node] = []
+        self.selections: list[Selection] = []
         self.spared: dict[ir.Value, set[Tokens]] = {}
         self._fed = set(model.graph.inputs)  # the values that depend on the inputs' numbers
         self._reads: dict[tuple[ir.Node, int], set[Tokens]] = {}
@@ -52,23 +53,15 @@ class Analysis:
             self._spare(node)
 
     def is_on_rows(self, node: ir.Node) -> bool:
-        """Return whether a node would take the needed tokens as one long row, and only those are read of it."""
-        if not all(value in self.hidden and len(sizes_of(value)) == 3 for value in node.outputs):
+        """Return whether only the needed tokens are read of a node, and it could take them as one row."""
+        if not all(value in self.hidden and self.has_rows(value) for value in node.outputs):
             return False
-        if is_one_of(node, "Reshape", "Squeeze", "Unsqueeze", "Transpose") or ROWS not in self._spared_by(
-            node
-        ):
+        if node.op_type in _MOVING or ROWS not in self._spared_by(node):
             return False
         by_batch, by_position = (source_axes(node, axis, self.opset) for axis in ROWS)
-        return (
-            bool(by_batch and by_position)
-            and all(
-                self.has_rows(value) or (batch is None and position is None)
-                for value, batch, position in zip(
-                    inputs_of(node), by_batch or (), by_position or (), strict=True
-                )
-            )
-            and not (node.op_type == "MatMul" and self.has_rows(inputs_of(node)[1]))
+        return bool(by_batch and by_position) and all(
+            position == 1 if self.has_rows(value) else (batch, position) == (None, None)
+            for value, batch, position in zip(inputs_of(node), by_batch or (), by_position or (), strict=True)
         )
 
     def has_rows(self, value: ir.Value) -> bool:
@@ -134,57 +127,40 @@ class Analysis:
         ]
 
     def _holds(self, value: ir.Value, batch: int | None, position: int) -> bool:
-        sizes = sizes_of(value)
-        if self.batch == 1 or batch is None:
-            return self.batch == 1 and sizes[position] == self.length
-        is_whole = (
-            sizes[batch] % self.batch == 0
-            if isinstance(self.batch, int)
-            else str(sizes[batch] / self.batch).isdecimal()
-        )  # type: ignore[operator]
-        return is_whole and sizes[position] == self.length
+        """Return whether those axes have every item, each perhaps with its heads, and every position."""
+        sizes: Any = sizes_of(value)
+        if sizes[position] != self.length or self.batch == 1 or batch is None:
+            return sizes[position] == self.length and self.batch == 1
+        return str(sizes[batch] / self.batch).removesuffix(".0").isdecimal()
 
     def _ignored_by(self, node: ir.Node) -> Iterator[tuple[int, Tokens]]:
         """Yield the inputs whose other tokens make no difference to a node itself."""
         inputs = inputs_of(node)
         if node in self.masks:
             yield 0, KEYS
-        elif is_one_of(node, "MatMul") and (keys := self._masked_keys(inputs[0])):
-            rank = len(sizes_of(inputs[0]))
-            if (
-                keys == Tokens(0, rank - 1)
-                and sizes_of(inputs[1])[: -1 : rank - 2] == (sizes_of(inputs[0])[0], self.length)
-                and len(sizes_of(inputs[1])) == rank
-            ):
-                yield 1, Tokens(0, rank - 2)
-        elif (selection := selection_of(node)) and selection.axis == 1 and self._is_hidden_rows(inputs[0]):
-            self.selections.append(node)
-            yield 0, ROWS
+        elif is_one_of(node, "MatMul") and self._is_masked(inputs[0]):
+            weights, values = map(sizes_of, inputs)
+            if len(values) == len(weights) and (values[0], values[-2]) == (weights[0], self.length):
+                yield 1, Tokens(0, len(values) - 2)
+        elif (selection := selection_of(node)) and selection.axis and inputs[0] in self.hidden:
+            if self._holds(inputs[0], 0, selection.axis):
+                self.selections.append(selection)
+                yield 0, Tokens(0, selection.axis)
         elif is_one_of(node, "Mul") and ROWS not in self._spared_by(node):
             for index, (x, weight) in enumerate((inputs, inputs[::-1])):
-                if self._is_hidden_rows(x) and self.has_rows(weight) and weight in self._fed - self.hidden:
+                is_mask = weight in self._fed and weight not in self.hidden
+                if is_mask and x in self.hidden and self.has_rows(x) and self.has_rows(weight):
                     self.weights.append(weight)
                     yield index, ROWS
 
-    def _is_hidden_rows(self, value: ir.Value) -> bool:
-        return value in self.hidden and self.has_rows(value)
-
-    def _masked_keys(self, weights: ir.Value) -> Tokens | None:
-        """Return the axes along which attention weights are 0 at every token that is not needed."""
+    def _is_masked(self, weights: ir.Value) -> bool:
+        """Return whether a value is 0 along its last axis at every token that is not needed."""
         node = weights.producer()
-        if node in self.masks:
-            return KEYS
-        if node is None:
-            return None
-        if is_one_of(node, "Where") and producer(
-            node.inputs[0], "IsNaN"
-        ):  # which stands for a row with no key
-            return (
-                self._masked_keys(inputs_of(node)[2])
-                if inputs_of(node)[2] in inputs_of(producer(node.inputs[0], "IsNaN"))
-                else None
-            )  # type: ignore[arg-type]
-        keys = Tokens(0, len(sizes_of(weights)) - 1)
-        if is_one_of(node, *_ON_WEIGHTS) and (source := self._masked_keys(inputs_of(node)[0])):
-            return keys if self._sources(node, keys)[:1] == [source] and self._holds(weights, *keys) else None
-        return None
+        if node is None or node in self.masks:
+            return node is not None
+        if is_one_of(node, "Where") and (test := producer(node.inputs[0], "IsNaN")):  # for a row with no key
+            return test.inputs[0] is node.inputs[2] and self._is_masked(inputs_of(node)[2])
+        if not is_one_of(node, *_ON_WEIGHTS) or not self._is_masked(source := inputs_of(node)[0]):
+            return False
+        keys, source_keys = (Tokens(0, len(sizes_of(value)) - 1) for value in (weights, source))
+        return keys.position > 0 and self._holds(weights, *keys) and self._sources(node, keys)[:1] == [source_keys]

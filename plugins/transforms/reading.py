@@ -11,6 +11,7 @@ from policy_engine.plugin import constant_of
 
 Size = int | ir.SymbolicDim
 Floats = NDArray[np.float32]
+FINAL = "final"  # in the `meta` of a node that was chosen by measuring, which no rule looks at again
 
 
 def opset_of(model: ir.Model) -> int:
@@ -18,11 +19,13 @@ def opset_of(model: ir.Model) -> int:
 
 
 def nodes_of(model: ir.Model, *ops: str, since: int) -> Iterator[ir.Node]:
-    """Yield the standard nodes of these types, or of all, in subgraphs too. A model before opset `since` has none."""
+    """Yield the standard nodes of these types, or of any, in subgraphs too, but for those that are final.
+
+    A model before the opset `since` has none.
+    """
     for node in list(model.graph.all_nodes()) if opset_of(model) >= since else ():
-        if node.graph is not None and is_one_of(
-            node, *ops or [node.op_type]
-        ):  # a rule may have removed it meanwhile
+        is_open = node.graph is not None and FINAL not in node.meta  # a rule may have removed it meanwhile
+        if is_open and is_one_of(node, *ops or [node.op_type]):
             yield node
 
 
@@ -69,6 +72,10 @@ def contents_of(value: ir.Value) -> tuple[Size, ...] | None:
     """Return the elements of a small integer value that a node computes, if all are known."""
     contents = value.meta.get("contents")
     return None if not contents or any(size is None for size in contents) else tuple(contents)
+
+
+def is_constant(value: ir.Value) -> bool:
+    return (value.is_initializer() and not value.is_graph_input()) or bool(producer(value, "Constant"))
 
 
 def is_float(value: ir.Value | None) -> bool:

@@ -11,7 +11,7 @@ from policy_engine.plugin import Profiler
 from . import guards
 from .axes import RESHAPING, Sources, source_axes
 from .editing import Branch, Builder, replace_nodes
-from .reading import inputs_of, integers, opset_of, optional_input, sizes_of
+from .reading import contents_of, inputs_of, integers, opset_of, optional_input, sizes_of
 
 _TO_THE_END = 10**9  # as exporters write it
 
@@ -22,6 +22,7 @@ class Selection(NamedTuple):
     axis: int
     take: Callable[[Builder, ir.Value, int], ir.Value]  # from any value, along any axis, which stays
     fits_one: bool = False  # it takes one position, which an axis of size 1 has too
+    may_be_empty: bool = False
 
 
 def hoist_selection(model: ir.Model, _: Profiler) -> int:
@@ -45,7 +46,7 @@ def selection_of(node: ir.Node) -> Selection | None:
         return None
     if (starts, steps) == ([0], [1]) and ends[0] >= _TO_THE_END:
         return None
-    return Selection(axes[0] % rank, lambda op, x, at: op.Slice(x, starts, ends, [at], steps))
+    return Selection(axes[0] % rank, lambda op, x, at: op.Slice(x, starts, ends, [at], steps), may_be_empty=True)
 
 
 def _hoisted(node: ir.Node, opset: int) -> Branch | None:
@@ -106,5 +107,9 @@ def _keeps_positions(node: ir.Node, axis: int, sources: Sources, selection: Sele
         return False
     if node.op_type == "Reshape" and sources[0] != axis:  # a 0 in its shape would copy another axis
         return False
-    may_broadcast = selection.fits_one and node.op_type not in RESHAPING
+    if node.op_type == "Reshape" and selection.may_be_empty:  # a -1 in its shape would then fail
+        target = contents_of(inputs_of(node)[1]) or integers(node, 1) or [-1] * (axis + 2)
+        if any(size == -1 for index, size in enumerate(target) if index != axis):
+            return False
+    may_broadcast = selection.fits_one and node.op_type not in (*RESHAPING, "GatherElements")
     return may_broadcast or all(source is None or sizes_of(value)[source] == size for value, source in pairs)

@@ -66,6 +66,13 @@ def combine(operation: Callable[[Any, Any], Any], one: Size | None, other: Size 
     return int(result)
 
 
+def _quotient(one: Size | None, other: Size | None) -> Size | None:
+    if not isinstance(other, int) or other <= 0:
+        return None
+    result = one // other if isinstance(one, int) and one >= 0 else combine(operator.truediv, one, other)
+    return None if "/" in str(result) else result  # it would be rounded
+
+
 def _equal(one: Size | None, other: Size | None) -> int | None:
     if one is None or other is None:
         return None
@@ -76,6 +83,7 @@ def _equal(one: Size | None, other: Size | None) -> int | None:
 _BY_ELEMENT: dict[str, Callable[..., Size | None]] = {
     "Add": functools.partial(combine, operator.add),
     "Mul": functools.partial(combine, operator.mul),
+    "Div": _quotient,
     "Equal": _equal,
     "Where": lambda holds, one, other: {1: one, 0: other}.get(holds),
 }

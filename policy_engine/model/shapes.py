@@ -119,6 +119,8 @@ class _Inference:
                 return [*self._broadcast([shape[:-2] for shape in shapes]), shapes[0][-2], shapes[1][-1]]
             case "Expand" if contents[1] is not None:
                 return self._broadcast([shapes[0], [size or self.new_size() for size in contents[1]]])
+            case "Tile" if contents[1] is not None and len(contents[1]) == len(shapes[0]):
+                return [_product(pair) for pair in zip(shapes[0], contents[1], strict=True)]
             case "ConstantOfShape":
                 return contents[0]  # type: ignore[no-any-return]
             case "Range" if contents[::2] == [(0,), (1,)] and contents[1] and found == [None]:

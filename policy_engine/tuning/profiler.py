@@ -1,37 +1,37 @@
 """Measures for the rewrites that pay only on some nodes, or on some traffic."""
 
+import contextlib
 import hashlib
 import json
 import math
 import os
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from statistics import median
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
+from policy_engine.facts.usage import ALL_THREADS, waited
 from policy_engine.model import graphs
 from policy_engine.model.workload import Feed
 from policy_engine.runtime.settings import LEVEL, THREADS
 from policy_engine.types.declarations import Settings
 
 Choices = Mapping[str, Any]  # what rewrites chose by measuring, as JSON: it makes the same model again
-_ROUNDS, _MOST_ROUNDS = 3, 15
-_ROUNDS_SECONDS = 0.04  # for those beyond the least
+_LEAST_RUNS, _BLOCK_SECONDS = 4, 0.02
+_MOST_BLOCKS, _MOST_WAITING = 5, 0.2  # a new session's threads may share one core for a while
 _AS_WRITTEN = Settings(session={LEVEL: "disable"}, config={"session.disable_prepacking": "1"})
-# The idle sessions' threads must leave the cores free.
-_TAKING_TURNS = Settings(config={"session.force_spinning_stop": "1"})
 _ONCE = Settings(session={THREADS: 1})
 
 
 class Run(NamedTuple):
-    """What one run of the model showed. Both maps are by name."""
+    """What one run of the model showed. The maps are by name."""
 
     shapes: Mapping[str | None, Sequence[int]]  # of values
-    # For each node that ran: the share of the time in all nodes of its operator and its inputs' shapes.
-    shares: Mapping[str | None, float]
+    seconds: Mapping[str | None, float]  # in each node that ran
+    shares: Mapping[str | None, float]  # of the time, in all nodes of its operator and its inputs' shapes
+    total: float  # seconds
 
 
 class Profiler:
@@ -73,31 +73,22 @@ class Profiler:
         session = self._open(graphs.serialize(model), _ONCE)
         return [session.run(None, feed) for feed in feeds]
 
-    def seconds(self, models: Sequence[ir.Model], feed: Feed) -> list[float]:
-        """Return the time of each model's run, taken in turns. It is infinite for one that fails."""
-        sessions = {
-            index: session for index, model in enumerate(models) if (session := self._warm(model, feed))
-        }
-        times: dict[int, list[float]] = {index: [] for index in sessions}
-        end = time.perf_counter() + _ROUNDS_SECONDS
-        for count in range(1, _MOST_ROUNDS + 1):
-            for index, session in sessions.items():
-                started = time.perf_counter()
-                session.run(None, feed)
-                times[index].append(time.perf_counter() - started)
-            if count >= _ROUNDS and time.perf_counter() > end:
-                break
-        return [median(times.get(index, [math.inf])) for index in range(len(models))]
-
-    def _warm(self, model: ir.Model, feed: Feed) -> Any:
+    def seconds(self, model: ir.Model, feed: Feed) -> float:
+        """Return the time of a model's quickest run, since noise only adds. It is infinite if that fails."""
         graphs.tidy(model)
-        try:
-            session = self._open(graphs.serialize(model), _TAKING_TURNS)
-            for _ in range(2):  # the second run allocates what the first has planned
-                session.run(None, feed)
-        except Exception:
-            return None
-        return session
+        quickest = math.inf
+        with contextlib.suppress(Exception):
+            session = self._open(graphs.serialize(model), Settings())
+            for _ in range(_MOST_BLOCKS):
+                times, waited_before = list[float](), waited(ALL_THREADS)
+                while len(times) < _LEAST_RUNS or sum(times) < _BLOCK_SECONDS:
+                    started = time.perf_counter()
+                    session.run(None, feed)
+                    times.append(time.perf_counter() - started)
+                quickest = min(quickest, *times)
+                if waited(ALL_THREADS) - waited_before < _MOST_WAITING * sum(times):
+                    break
+        return quickest
 
     def _profile(self, model: ir.Model) -> list[Run]:
         recording = {"enable_profiling": True, "profile_file_prefix": os.path.join(self._folder, "profile")}
@@ -124,7 +115,7 @@ class Profiler:
 
 def _read_run(events: Sequence[tuple[ir.Node, Mapping[str, Any]]]) -> Run:
     shapes: dict[str | None, Sequence[int]] = {}
-    kinds, spent = {}, Counter[Hashable]()
+    kinds, seconds, by_kind = {}, defaultdict[str | None, float](float), defaultdict[Hashable, float](float)
     for node, event in events:
         for values, side in ((node.inputs, "input_type_shape"), (node.outputs, "output_type_shape")):
             names, listed = [value.name for value in values if value and value.name], event["args"][side]
@@ -134,6 +125,7 @@ def _read_run(events: Sequence[tuple[ir.Node, Mapping[str, Any]]]) -> Run:
                 )
         kinds[node.name] = kind = node.op_type, str(event["args"]["input_type_shape"])
         if not any(graphs.inner_graphs(node)):  # whose nodes are listed too
-            spent[kind] += event["dur"]
-    total = max(1, spent.total())
-    return Run(shapes, {name: spent[kind] / total for name, kind in kinds.items()})
+            seconds[node.name] += event["dur"] / 1e6
+            by_kind[kind] += event["dur"] / 1e6
+    total = sum(seconds.values()) or math.inf
+    return Run(shapes, seconds, {name: by_kind[kind] / total for name, kind in kinds.items()}, total)
