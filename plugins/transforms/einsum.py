@@ -20,7 +20,7 @@ def _product(node: ir.Node) -> Site | None:
     if len(node.inputs) != 2 or not is_float(node.inputs[0]) or not (terms := _terms(node)):
         return None
     (a, b), (of_a, of_b, result) = inputs_of(node), terms
-    if is_constant(a):
+    if is_constant(a) or (result[-1] not in of_b and not is_constant(b)):  # which spares a transpose
         a, of_a, b, of_b = b, of_b, a, of_a
     batch = [label for label in result if label in of_a and label in of_b]
     rows, columns = ([label for label in result if label not in other] for other in (of_b, of_a))
@@ -33,13 +33,13 @@ def _product(node: ir.Node) -> Site | None:
 
     def fast(op: Builder) -> ir.Value:
         kept, depth = [0] * len(batch), op.ReduceProd(op.Concat(*sizes(op, b, of_b, summed), axis=0))
-        left = op.Transpose(a, perm=[of_a.index(label) for label in (*batch, *rows, *summed)])
-        right = op.Transpose(b, perm=[of_b.index(label) for label in (*batch, *summed, *columns)])
+        left = _reordered(op, a, of_a, [*batch, *rows, *summed])
+        right = _reordered(op, b, of_b, [*batch, *summed, *columns])
         left = op.Reshape(left, op.Concat([*kept, -1], depth, axis=0))
         right = op.Reshape(right, op.Concat(*[[0]] * len(batch), depth, [-1], axis=0))
         shape = [*[[0]] * len(batch), *sizes(op, a, of_a, rows), *sizes(op, b, of_b, columns)]
         product = op.Reshape(op.MatMul(left, right), op.Concat(*shape, axis=0))
-        return op.Transpose(product, perm=[[*batch, *rows, *columns].index(label) for label in result])
+        return _reordered(op, product, [*batch, *rows, *columns], result)
 
     def guarded(op: Builder) -> ir.Value:
         conditions = [*guards.has_at_least(op, a, 1), *guards.has_at_least(op, b, 1)]
@@ -50,6 +50,11 @@ def _product(node: ir.Node) -> Site | None:
         return op.guard(conditions, fast, lambda op: op.copy([node]))
 
     return Site([node], lambda _: {"MatMul": guarded})
+
+
+def _reordered(op: Builder, value: ir.Value, labels: Sequence[str], wanted: Sequence[str]) -> ir.Value:
+    is_so = list(labels) == list(wanted)
+    return value if is_so else op.Transpose(value, perm=[labels.index(label) for label in wanted])
 
 
 def _terms(node: ir.Node) -> list[str] | None:

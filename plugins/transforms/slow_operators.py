@@ -43,17 +43,15 @@ def _short_time_transform(node: ir.Node) -> Site | None:
         return None
 
     def fast(op: Builder) -> ir.Value:
-        basis = _basis(len(window), len(window), node.attributes.get_int("onesided", 1), inverse=False)[:, 0]
-        basis *= window[:, None, None]
-        starts = op.Range(0, op.Sub(op.Squeeze(op.size(x, 1), axes=[0]), len(window) - 1), step[0])
-        signal = op.Reshape(x, [0, 0])
-        frames = op.Gather(signal, op.Add(op.Unsqueeze(starts, axes=[1]), np.arange(len(window))), axis=1)
-        return op.Reshape(op.MatMul(frames, basis.reshape(len(window), -1)), [0, 0, -1, 2])
+        basis = _basis(len(window), len(window), node.attributes.get_int("onesided", 1), inverse=0)[:, 0]
+        kernel = basis.reshape(len(window), 1, -1).T * window
+        spectra = op.Conv(op.Reshape(x, [0, 1, -1]), kernel, strides=step)
+        return op.Reshape(op.Transpose(spectra, perm=[0, 2, 1]), [0, 0, -1, 2])
 
     def conditions(op: Builder) -> list[ir.Value]:
         return [op.Greater(op.size(x, 1), len(window) - 1), *guards.has_at_least(op, x, 1)]
 
-    return Site([node], lambda _: {"MatMul": lambda op: _if_finite(node, fast, conditions(op), op)})
+    return Site([node], lambda _: {"Conv": lambda op: _if_finite(node, fast, conditions(op), op)})
 
 
 def _transform(node: ir.Node) -> Site | None:
@@ -83,7 +81,7 @@ def _transform(node: ir.Node) -> Site | None:
     )
 
 
-def _basis(length: int, points: int, onesided: bool | int, inverse: bool | int) -> Any:
+def _basis(length: int, points: int, onesided: int, inverse: int) -> Any:
     """Return what each sample adds to the spectrum: by sample, its part, bin, and the bin's part."""
     spectra = (np.fft.ifft if inverse else np.fft.fft)(np.eye(length), points)
     spectra = spectra[:, : points // 2 + 1] if onesided else spectra
