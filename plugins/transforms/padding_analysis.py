@@ -163,4 +163,8 @@ class Analysis:
         if not is_one_of(node, *_ON_WEIGHTS) or not self._is_masked(source := inputs_of(node)[0]):
             return False
         keys, source_keys = (Tokens(0, len(sizes_of(value)) - 1) for value in (weights, source))
-        return keys.position > 0 and self._holds(weights, *keys) and self._sources(node, keys)[:1] == [source_keys]
+        return (
+            keys.position > 0
+            and self._holds(weights, *keys)
+            and self._sources(node, keys)[:1] == [source_keys]
+        )

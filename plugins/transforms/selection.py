@@ -46,7 +46,9 @@ def selection_of(node: ir.Node) -> Selection | None:
         return None
     if (starts, steps) == ([0], [1]) and ends[0] >= _TO_THE_END:
         return None
-    return Selection(axes[0] % rank, lambda op, x, at: op.Slice(x, starts, ends, [at], steps), may_be_empty=True)
+    return Selection(
+        axes[0] % rank, lambda op, x, at: op.Slice(x, starts, ends, [at], steps), may_be_empty=True
+    )
 
 
 def _hoisted(node: ir.Node, opset: int) -> Branch | None:

@@ -1,7 +1,6 @@
 """A context: everything that one decision depends on, and the sessions that follow from it."""
 
 import time
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -120,11 +119,10 @@ class Context(NamedTuple):
             name for name in self.transforms if declared[name].exact and applies(declared[name], info, target)
         ]
 
-    def grouped(self, rewrites: Sequence[str]) -> list[list[str]]:
-        declared, groups = load_registry().vocabulary.transforms, defaultdict(list)
-        for name in rewrites:
-            groups[declared[name].group or name].append(name)
-        return list(groups.values())
+    def group_of(self, rewrite: str) -> str:
+        """Return the group that a rewrite declares, or else its own name."""
+        declared = load_registry().vocabulary.transforms.get(rewrite)
+        return (declared and declared.group) or rewrite
 
     def bound(self, config: Config) -> Accuracy:
         """Return a config's accuracy bound. A policy that checks nothing does not vouch for a rewrite."""

@@ -9,6 +9,8 @@ from dataclasses import asdict, replace
 from statistics import median
 from typing import NamedTuple
 
+from policy_engine.facts.cgroups import available_memory
+from policy_engine.facts.hosts import LocalHost
 from policy_engine.model.identity import Model
 from policy_engine.model.timed_feeds import Timed
 from policy_engine.model.variations import enlarged
@@ -140,6 +142,8 @@ class WorkerBenchmark:
         trial, blocks = self._timed(checked, session, to_beat)
         if trial.cost is None or (to_beat is not None and trial.cost >= to_beat):
             return trial
+        if context.rewrites_in(config) and (shortage := self._memory_shortage(trial)):
+            return replace(trial, status=Status.OVER_LIMIT, reason=shortage)
         if fault := checker.check_variations(config, session):
             return replace(checked, status=fault[0], reason=fault[1])
         best = self._best
@@ -148,6 +152,15 @@ class WorkerBenchmark:
             device = session.call(worker_calls.device_memory)
             self._pool.one_at_a_time |= bool(device and device.free < MEMORY_MARGIN * device.used)
         return trial
+
+    def _memory_shortage(self, trial: Trial) -> str | None:
+        """Return why the host has no room for what a trial takes beyond the baseline, in every worker."""
+        workers = max(1, int(str(self._context.facts.get("cpu.usable", 1))) // self._context.threads)
+        more = workers * ((trial.memory_bytes or 0) - (self._baseline.trial.memory_bytes or 0))
+        free = available_memory(LocalHost())
+        if free is None or MEMORY_MARGIN * more <= free:
+            return None
+        return f"it needs {more >> 20} MiB more than the original, and {free >> 20} MiB are free"
 
     def _timed(
         self, trial: Trial, session: RemoteSession, to_beat: float | None

@@ -1,8 +1,9 @@
 """Makes the other models that trials open. Transforms run in a worker, where they may fail."""
 
+import contextlib
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,8 +19,10 @@ from policy_engine.registry.plugins import load_registry
 from policy_engine.runtime.context import STORE_BYTES, applies
 from policy_engine.tuning import builder_calls
 from policy_engine.tuning.pool import WorkerPool
+from policy_engine.tuning.spawning import CannotStart
 from policy_engine.tuning.transform_order import apply_in_order
 from policy_engine.tuning.worker import Worker, WorkerError
+from policy_engine.tuning.worker_calls import Opening
 from policy_engine.types.config import Config
 from policy_engine.types.declarations import Rewrite, Transform
 from policy_engine.types.plan import Candidate
@@ -27,6 +30,7 @@ from policy_engine.types.trial import INCONCLUSIVE, Status
 
 _LEAST_TO_CALIBRATE = 8  # samples, half of which judge the result
 _COPIES, _COPIES_OF_A_PROTO = 2, 5  # of the model, that transforming it may hold in memory
+_LARGEST_AHEAD = 2**29  # bytes of a model that is loaded beside the reference's sessions
 _STAYS_IN_MEMORY = f"a model that is given as bytes is not written to disk without {STORE_BYTES}=1"
 
 
@@ -56,7 +60,7 @@ class ModelBuilder:
         self._staging = staging
         self._transforms = load_registry().vocabulary.transforms
         self._worker: Worker | None = None
-        self._loaded: Model | None = None  # the one in that worker
+        self._opening: Opening | None = None  # of the model in that worker
         self._worker_folder = ""
         self._broken: set[str] = set()  # rewrites that failed
         self._unfit: set[object] = set()  # the sources of models that cannot be loaded or saved
@@ -72,7 +76,28 @@ class ModelBuilder:
         if self._worker:
             self._worker.close()
             remove(self._worker_folder)
-        self._worker = self._loaded = None
+        self._worker = self._opening = None
+
+    @contextlib.contextmanager
+    def loading(self) -> Iterator[None]:
+        """Load the model meanwhile, where a core and memory are free. That saves a second or two."""
+        context, worker = self._pool.context, None
+        info, free = context.model.info, available_memory(LocalHost()) or 0
+        fits = info.size < _LARGEST_AHEAD and free > 4 * _LARGEST_AHEAD
+        if (
+            self._pool.has_spare_core
+            and fits
+            and any(context.rewrites_for(own, info) for own in context.plan.candidates)
+        ):
+            with contextlib.suppress(NoModel, CannotStart):
+                worker = self._start_loading(context.model)
+        yield
+        if worker:
+            with contextlib.suppress(
+                WorkerError
+            ):  # which closes it, so that the fault is met again in its turn
+                worker.receive(self._pool.trial_deadline())
+                worker.silence()
 
     def model_of(self, config: Config) -> Model:
         """Return the model that a config opens. Raises NoModel."""
@@ -202,19 +227,27 @@ class ModelBuilder:
 
     def _worker_with(self, base: Model) -> Worker:
         """Return a worker that has loaded the model."""
-        if self._worker and self._loaded is base and not self._worker.is_closed:
+        if self._worker and self._opening == self._opening_of(base) and not self._worker.is_closed:
             return self._worker
-        self.close_worker()
-        pool, self._worker_folder = self._pool, self._new_folder(base)
-        spec = pool.context.baseline_spec()._replace(pin=None)
-        opening = pool.opening(base, spec if base is pool.context.model else spec.for_derived_model())
-        timed = [pool.feeds[index] for index in pool.timed.indices]
-        self._worker, self._loaded = Worker(), base
+        worker = self._start_loading(base)
         try:
-            self._worker.call(pool.trial_deadline(), builder_calls.load, opening, self._worker_folder, timed)
+            worker.receive(self._pool.trial_deadline())
         except WorkerError as error:
             raise _no_model(error) from None
+        return worker
+
+    def _start_loading(self, base: Model) -> Worker:
+        self.close_worker()
+        self._worker_folder, self._opening = self._new_folder(base), self._opening_of(base)
+        timed = [self._pool.feeds[index] for index in self._pool.timed.indices]
+        self._worker = Worker()
+        self._worker.send(builder_calls.load, self._opening, self._worker_folder, timed)
         return self._worker
+
+    def _opening_of(self, base: Model) -> Opening:
+        context = self._pool.context
+        spec = context.baseline_spec()._replace(pin=None)
+        return self._pool.opening(base, spec if base is context.model else spec.for_derived_model())
 
     def _new_folder(self, base: Model) -> str:
         context = self._pool.context

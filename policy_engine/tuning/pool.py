@@ -81,6 +81,12 @@ class WorkerPool:
         self.close_sessions()
         self._close_spare()
 
+    @property
+    def has_spare_core(self) -> bool:
+        """Whether a worker may get ready while another opens a session."""
+        times_startup = self.context.plan.require.max_startup is not None
+        return self.context.threads > 1 and not (self.one_at_a_time or times_startup)
+
     def trial_deadline(self) -> Deadline:
         """Return when a trial that starts now has to end."""
         measure = self.context.plan.measure
@@ -137,8 +143,7 @@ class WorkerPool:
         """Return a new worker. With a core to spare, the next one starts up while this one works."""
         worker, self._spare = self._spare or Worker(), None
         self._workers.append(worker)
-        times_startup = self.context.plan.require.max_startup is not None
-        if self.context.threads > 1 and not (self.one_at_a_time or times_startup):
+        if self.has_spare_core:
             with contextlib.suppress(CannotStart):
                 self._spare = Worker()
         return worker

@@ -5,6 +5,7 @@ rewrites. At last the winner has to show its gain again.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol, TypeVar
@@ -26,7 +27,7 @@ LARGE_INPUT_LOSS = 1.1  # the most that a tuned config may cost on a large input
 # How far behind the best a candidate may be and still be worth tuning.
 _REACH = {"rapid": 1.1, "normal": 1.25, "exhaustive": 4.0}
 _REACH_OF_REWRITES = 2.0  # times that, since they can halve a time
-_CLEAR_GAIN, _CLEAR_LOSS = 0.9, 1.15
+_CLEAR_LOSS = 1.15
 _SHARE_FOR_TUNING = 0.75  # of the time; the rest is for confirming
 _TUNABLE = (Status.PASSED, Status.OVER_LIMIT)
 _NO_CHANGE = Settings()
@@ -164,20 +165,27 @@ class Search:
         # What suited the original, such as a lower optimization level, may not suit the rewritten model.
         both = dict.fromkeys([self._standings[name].steps[0].changes, unrewritten.changes])
         costs = [self._try(candidate, changes, rewrites) for changes in both]
-        has_failed, won_together = min(costs) == math.inf, self._best(name) is not unrewritten
-        # After a failure each goes alone, so that a faulty one does not take its group with it.
-        groups = [[rewrite] for rewrite in rewrites] if has_failed else self._context.grouped(rewrites)
-        effort = self._context.plan.measure.effort
-        is_thorough = (
-            has_failed or effort == "exhaustive" or (effort == "normal" and min(costs) > _CLEAR_GAIN)
-        )
-        for group in groups if len(groups) > 1 and is_thorough else ():
+        won_together = self._best(name) is not unrewritten
+        for group in self._groups_to_try(rewrites, min(costs), won_together):
             best = self._best(name)
             kept = set(best.config.transform_names)
             wanted = kept - {*group} if won_together else kept | {*group}
             names = [other for other in rewrites if other in wanted]
             if names and not self._is_late() and (names := self._benchmark.rewrite(best.config, names)):
                 self._try(candidate, best.changes, names)
+
+    def _groups_to_try(self, rewrites: Sequence[str], together: float, has_won: bool) -> list[list[str]]:
+        """Return the groups to leave out in turn after a win, or else to add in turn."""
+        effort, groups = self._context.plan.measure.effort, defaultdict(list)
+        for rewrite in rewrites:
+            # After a failure each goes alone, so that a faulty one does not take its group with it.
+            groups[rewrite if together == math.inf else self._context.group_of(rewrite)].append(rewrite)
+        if len(groups) == 1 or (effort == "rapid" and together < math.inf):
+            return []
+        if effort == "exhaustive" or (not has_won and together > 1 + TIE):
+            return list(groups.values())
+        # A declared group is trusted not to cancel another's gain. Nothing is known of the other rewrites.
+        return [group for label, group in groups.items() if group == [label]]
 
     def _try(self, candidate: Candidate, changes: Settings, rewrites: Sequence[str] = ()) -> float:
         """Return a variant's cost over the best so far: 0 for the first to pass, infinite if it fails."""

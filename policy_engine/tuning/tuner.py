@@ -25,6 +25,7 @@ from policy_engine.tuning.search import Search
 from policy_engine.tuning.worker import WorkerError
 from policy_engine.types.trial import INCONCLUSIVE, PASSING, Status, Trial, winner_of
 
+_NOTABLE_GROWTH = 1.5
 _ONE_AT_A_TIME = "Memory was short, so candidates were timed one at a time, not side by side."
 _BUSY = "The machine was busy, so speeds are uncertain."
 _IN_MEMORY = (
@@ -117,7 +118,7 @@ class Tuner(NamedTuple):
 
     def _measure(self, context: Context) -> Record:
         self.progress("measuring the CPU baseline")
-        with self._tools(context) as tools:
+        with self._tools(context, will_rewrite=not self.background) as tools:
             pool, builder, reference = tools.pool, tools.builder, tools.checker.reference
             context = pool.context
             benchmark = WorkerBenchmark(pool, builder, tools.checker, self.background)
@@ -135,7 +136,7 @@ class Tuner(NamedTuple):
             *search.notes,
             *offers(benchmark.near_misses, winner, context.plan.measure),
         ]
-        notes += builder.notes
+        notes += (*builder.notes, *_memory_notes(winner))
         failed_probes = ", ".join(context.failed_probes)
         circumstances = {
             _ONE_AT_A_TIME: pool.one_at_a_time,
@@ -161,16 +162,26 @@ class Tuner(NamedTuple):
         )
 
     @contextlib.contextmanager
-    def _tools(self, context: Context) -> Iterator[_Tools]:
+    def _tools(self, context: Context, will_rewrite: bool = False) -> Iterator[_Tools]:
         with (
             Staging(context.store) as staging,
             WorkerPool(context, self.deadline, self.progress) as pool,
             ModelBuilder(pool, staging) as builder,
         ):
-            reference, baseline = find_reference(pool)
+            with builder.loading() if will_rewrite else contextlib.nullcontext():
+                reference, baseline = find_reference(pool)
             if baseline.worker.is_closed:
                 baseline = pool.open_baseline().warm_up(pool.feeds)
             yield _Tools(pool, staging, builder, Checker(pool, builder, reference), baseline)
+
+
+def _memory_notes(winner: Trial | None) -> Iterator[str]:
+    after, before = (winner.memory_bytes, winner.without_rewrites().memory_bytes) if winner else (0, 0)
+    if after and before and after > _NOTABLE_GROWTH * before:
+        yield (
+            f"The rewrites raise the session's memory from {before >> 20} to {after >> 20} MiB. "
+            "`max_memory` or `rewrite: false` prevents that."
+        )
 
 
 def _compiled(tools: _Tools, winner: Trial, model: Model) -> artifacts.Artifact | None:

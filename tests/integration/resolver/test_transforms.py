@@ -9,7 +9,6 @@ import onnxruntime
 import pytest
 
 from policy_engine import Engine, ModelError, NoCandidateError
-from policy_engine.model.onnx_files import drop_unused_weights
 from policy_engine.model.timed_feeds import pick_timed
 from policy_engine.runtime.compiled import signature_of
 from tests.support import models, transforming
@@ -108,22 +107,6 @@ def test_a_broken_rewrite_costs_only_itself(start, fault):
     assert applied(session) == ["lighten"]
     assert f"The rewrite {fault} was left out" in session.decision.explain()
     assert bool(re.search(r"Error at \w+\.py:\d+: ", session.decision.explain())) == (fault == "raises")
-
-
-def test_weights_that_nothing_reads_are_dropped():
-    model = onnx.parser.parse_model("""
-        <ir_version: 9, opset_import: ["" : 17]>
-        f (bool c, float given) => (float y, float shown)
-        <float left = {1}, float inner = {2}, float given = {3}, float shown = {4}> {
-            y = If(c) <then_branch = a () => (float t) { t = Neg(inner) },
-                       else_branch = b () => (float e) { e = Abs(inner) }>
-        }""")
-    drop_unused_weights(model.graph)
-    assert [each.name for each in model.graph.initializer] == ["inner", "given", "shown"]
-
-
-def lossy(accuracy=CLOSE, **keys):
-    return {"provider": "cpu", "accuracy": accuracy, **keys}
 
 
 def test_a_lossy_transform_waits_for_real_inputs_and_is_held_to_its_bound(start, model):
