@@ -65,7 +65,7 @@ _REWRITES = (
     ),
     Rewrite(
         name="half-as-float",
-        doc="Stores float16 weights as the float32 in which the CPU computes anyway, so that ORT can fuse their nodes.",
+        doc="Stores float16 weights as float32, in which the CPU computes anyway, so that ORT can fuse.",
         group="fusion",
         applies=_with(_WEIGHTED_OPERATORS, dtype="float16"),
         suits=_on_cpu,
@@ -78,14 +78,6 @@ _REWRITES = (
         version=2,
         applies=_with("Conv", "Clip", "Add"),
         apply=_lazy("activations.hard_swish"),
-    ),
-    Rewrite(
-        name="tanh-gelu",
-        doc="Computes GELU, as JAX spells it out with `Tanh`, in one node.",
-        group="fusion",
-        applies=_with("Tanh", "Mul", "Add"),
-        suits=_on_cpu,
-        apply=_lazy("activations.tanh_gelu"),
     ),
     Rewrite(
         name="fold-affine",
@@ -128,7 +120,7 @@ _REWRITES = (
     ),
     Rewrite(
         name="hoist-selection",
-        doc="Computes only what is read: moves a `Gather` or `Slice` up through the nodes that work row by row.",
+        doc="Computes only what is read, by moving a `Gather` or `Slice` up through row-wise nodes.",
         group="less-work",
         applies=_with(("Gather", "Slice"), "MatMul"),
         apply=_lazy("selection.hoist_selection"),
@@ -140,6 +132,14 @@ _REWRITES = (
         applies=_with("Softmax", "MatMul"),
         suits=_on_cpu,
         apply=_lazy("padding.skip_padding"),
+    ),
+    Rewrite(  # after the rules on rows, which follow only standard operators
+        name="tanh-gelu",
+        doc="Computes GELU, as JAX spells it out with `Tanh`, in one node.",
+        group="fusion",
+        applies=_with("Tanh", "Mul", "Add"),
+        suits=_on_cpu,
+        apply=_lazy("activations.tanh_gelu"),
     ),
     Rewrite(
         name="fold-shapes",
@@ -159,7 +159,7 @@ _REWRITES = (
         "fast-conv",
         "fast_conv.fast_conv",
         _with("Conv"),
-        "Computes a wide convolution in tiles, with fewer products: by Toom-Cook, Winograd or a Fourier transform.",
+        "Computes a wide convolution with fewer products: by Toom-Cook, Winograd or a Fourier transform.",
     ),
     _timed(
         "conv-2d",
@@ -172,12 +172,12 @@ _REWRITES = (
         "widen-conv",
         "conv_layout.widen_conv",
         _with("Conv"),
-        "Has a convolution with few output channels compute several neighbouring columns at once, as channels.",
+        "Has a convolution with few output channels compute neighbouring columns at once, as channels.",
         version=2,
     ),
     _timed(
         "fourier-as-matmul",
-        "slow_operators.fourier_as_matmul",
+        "fourier.fourier_as_matmul",
         _with(("STFT", "DFT")),
         "Computes `STFT` and `DFT` as a product with the Fourier basis.",
     ),

@@ -22,18 +22,9 @@ def split_heads(model: ir.Model, profiler: Profiler) -> int:
 def _attention(last: ir.Node) -> Site | None:
     """Match `softmax(f(queries @ keys)) @ values`, with the heads along the second of four axes."""
     softmax, sizes = private_producer(last.inputs[0], "Softmax"), sizes_of(last.outputs[0])
-    if (
-        softmax is None
-        or softmax.attributes.get_int("axis", -1) not in (-1, 3)
-        or not is_float(last.outputs[0])
-    ):
+    if softmax is None or softmax.attributes.get_int("axis") not in (-1, 3) or not is_float(last.outputs[0]):
         return None
-    if (
-        len(sizes) != 4
-        or not isinstance(heads := sizes[1], int)
-        or heads == 1
-        or "axis" not in softmax.attributes
-    ):
+    if len(sizes) != 4 or not isinstance(heads := sizes[1], int) or heads == 1:
         return None
     nodes = [softmax, last]
     while nodes[0].op_type != "MatMul":
@@ -57,9 +48,8 @@ def _attention(last: ir.Node) -> Site | None:
         for head in range(heads):
             own = {value: slices[head] for value, slices in parts.items()}
             for node in nodes:
-                own[node.outputs[0]] = op.like(
-                    node, [own.get(value, value) for value in inputs_of(node)]
-                ).outputs[0]
+                inputs = [own.get(value, value) for value in inputs_of(node)]
+                own[node.outputs[0]] = op.like(node, inputs).outputs[0]
             results.append(own[last.outputs[0]])
         return op.Concat(*results, axis=1)
 

@@ -54,7 +54,7 @@ def source_axes(node: ir.Node, axis: int, opset: int) -> Sources | None:
             return [axis, *others] if axis != (own_axis or 0) % rank else None
         case "Slice":
             return [axis, *others] if _spares(integers(node, 3, "axes"), axis, rank) else None
-        case op if op in _REDUCING and node.attributes.get_int("keepdims", 1):
+        case op if op in _REDUCING and node.attributes.get_int("keepdims") != 0:
             return [axis, *others] if _spares(integers(node, 1, "axes"), axis, rank) else None
     return None
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Matrix = NDArray[np.float64]
+Matrix = NDArray[np.floating]
 _POINTS = (0, 1, -1, 2, -0.5, 0.5, -2)  # in the order that keeps rounding smallest
 
 

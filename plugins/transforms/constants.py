@@ -1,7 +1,5 @@
 """Rules for work on constants that ORT does again in every run."""
 
-import itertools
-
 import numpy as np
 import onnx_ir as ir
 
@@ -9,14 +7,13 @@ from policy_engine.plugin import Profiler, constant_of
 
 from . import guards
 from .editing import Branch, Builder, replace_nodes
-from .reading import floats, inputs_of, is_float, private_producer, producer, sizes_of
+from .reading import floats, inputs_of, is_constant, is_float, private_producer, producer, sizes_of
 
 
 def half_as_float(model: ir.Model, _: Profiler) -> int:
-    """ORT computes float16 in float32, but adds the casts only after it has fused and laid out what it can."""
-    return replace_nodes(model, _widened_weights, "Cast", since=7) + replace_nodes(
-        model, _relu, "Max", since=8
-    )
+    """ORT computes float16 in float32, but adds the casts only after it has fused what it can."""
+    weights = replace_nodes(model, _widened_weights, "Cast", since=7)
+    return weights and weights + replace_nodes(model, _relu, "Max", since=8)
 
 
 def _widened_weights(cast: ir.Node) -> Branch | None:
@@ -38,18 +35,14 @@ def scalar_constant(model: ir.Model, _: Profiler) -> int:
 
 def _with_scalar(node: ir.Node) -> Branch | None:
     """Where two operands end in an axis of size 1, ORT goes through them one element at a time."""
-    for x, other in itertools.permutations(inputs_of(node)):
-        is_long = sizes_of(x)[-1:] == (1,) and {*sizes_of(x)[1:]} > {1}
-        if (
-            is_long
-            and {*sizes_of(other)} == {1}
-            and len(sizes_of(other)) <= len(sizes_of(x))
-            and (number := floats(other)) is not None
-        ):
-            return lambda op: op.add(
-                node.op_type, *(x if value is x else number.reshape(()) for value in node.inputs)
-            ).outputs[0]
-    return None
+    x, other = sorted(inputs_of(node), key=is_constant)
+    is_long = sizes_of(x)[-1:] == (1,) and {*sizes_of(x)[1:]} > {1}
+    if not is_long or {*sizes_of(other)} != {1} or len(sizes_of(other)) > len(sizes_of(x)):
+        return None
+    if (number := floats(other)) is None:
+        return None
+    operands = [x if value is x else number.reshape(()) for value in node.inputs]
+    return lambda op: op.add(node.op_type, *operands).outputs[0]
 
 
 def one_hot_as_gather(model: ir.Model, _: Profiler) -> int:
@@ -65,11 +58,8 @@ def _lookup(product: ir.Node) -> Branch | None:
     ids, rows = inputs_of(equal)[0], constant_of(equal.inputs[1])
     if rows is None or rows.dtype not in (np.int32, np.int64) or sizes_of(ids)[-1:] != (1,):
         return None
-    if (
-        rows.ndim > len(sizes_of(ids))
-        or rows.shape[-1:] != (len(table),)
-        or not np.array_equal(rows.ravel(), range(len(table)))
-    ):
+    is_a_row = rows.ndim <= len(sizes_of(ids)) and rows.shape[-1:] == (len(table),)
+    if not (is_a_row and np.array_equal(rows.ravel(), range(len(table)))):
         return None
 
     def build(op: Builder) -> ir.Value:

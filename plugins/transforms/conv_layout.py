@@ -10,7 +10,7 @@ from policy_engine.plugin import Profiler
 
 from . import guards
 from .editing import Builder
-from .reading import attributes, inputs_of, sizes_of, weights_of
+from .reading import Floats, attributes, inputs_of, sizes_of, weights_of
 from .timed import Site, is_large, replace_where_faster
 
 _NARROW = 8  # output channels that fill one AVX2 register at most
@@ -56,14 +56,14 @@ def _narrow(conv: ir.Node) -> Site | None:
         return None
 
     def guarded(shape: Sequence[int], op: Builder) -> ir.Value:
-        x = inputs_of(conv)[0]
-        conditions = [*is_large(op, x, shape), guards.is_finite(op, x)]
-        return op.guard(conditions, partial(_widened, conv, *weights), lambda op: op.copy([conv]))
+        return guards.if_finite(
+            conv, partial(_widened, conv, *weights), op, is_large(op, inputs_of(conv)[0], shape)
+        )
 
     return Site([conv], lambda shape: {"wide": partial(guarded, shape)})
 
 
-def _widened(conv: ir.Node, kernel: np.ndarray, bias: np.ndarray, op: Builder) -> ir.Value:
+def _widened(conv: ir.Node, kernel: Floats, bias: Floats, op: Builder) -> ir.Value:
     """Compute several neighbouring columns at once, as channels, and then interleave them."""
     x, settings, (channels, _, height, width) = inputs_of(conv)[0], attributes(conv), kernel.shape
     (row_stride, stride), pads = settings.get("strides", [1, 1]), settings.get("pads", [0] * 4)

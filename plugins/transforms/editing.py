@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from policy_engine.plugin import constant_of
 
-from .reading import FINAL, has_body, inputs_of, nodes_of
+from .reading import FINAL, has_body, inputs_of, is_constant, nodes_of
 
 Operator = Callable[..., ir.Value]
 Branch = Callable[["Builder"], ir.Value]
@@ -84,14 +84,16 @@ class Builder:
         for name, branch in (("then_branch", then), ("else_branch", otherwise)):
             inner = Builder(self.model, f"{self._prefix}/{name}{len(self.nodes)}")
             result = branch(inner)
-            if result.producer() not in inner.nodes or result.producer().op_type == "Constant":  # type: ignore[union-attr]
+            if result.producer() not in inner.nodes or is_constant(result):
                 result = inner.Identity(result)
             branches[name] = ir.Graph([], [result], nodes=inner.nodes, name=name)
         return self.If(functools.reduce(self.And, conditions), **branches)
 
     def finish(self) -> None:
         """Keep other rules away from these nodes."""
-        for node in ir.traversal.RecursiveGraphIterator(self.nodes):  # type: ignore[arg-type]
+        bodies = (attribute.value for node in self.nodes for attribute in node.attributes.values())
+        inner = (node for body in bodies if isinstance(body, ir.Graph) for node in body.all_nodes())
+        for node in (*self.nodes, *inner):
             node.meta[FINAL] = True
 
 
@@ -144,7 +146,7 @@ def replace_matches(
     matchers, wanted = matcher.commute() if commute else [matcher], inspect.signature(rule).parameters
     for node in nodes_of(model, "Mul", "Div", since=7):  # older opsets broadcast by other rules
         for matcher in matchers:
-            match = matcher.match(model, node.graph, node)
+            match = matcher.match(model, node.graph or model.graph, node)
             if match and (build := rule(**{name: match.bindings[name] for name in wanted})):
                 replace(model, node.outputs[0], build)
                 count += 1

@@ -42,10 +42,12 @@ class Analysis:
         self.batch, self.length, self.opset = batch, length, opset_of(model)
         self.hidden: set[ir.Value] = set()  # the values that a product of the inputs leads to
         self.masks: dict[ir.Node, Mask] = {}
+        self.mask_inputs: set[ir.Value] = set()
         self.weights: list[ir.Value] = []
         self.selections: list[Selection] = []
         self.spared: dict[ir.Value, set[Tokens]] = {}
-        self._fed = set(model.graph.inputs)  # the values that depend on the inputs' numbers
+        # For each value, the inputs whose numbers it depends on.
+        self._fed_by = {value: frozenset([value]) for value in model.graph.inputs}
         self._reads: dict[tuple[ir.Node, int], set[Tokens]] = {}
         for node in model.graph:
             self._follow(node)
@@ -67,38 +69,36 @@ class Analysis:
     def has_rows(self, value: ir.Value) -> bool:
         return sizes_of(value)[:-1] == (self.batch, self.length)
 
+    def is_embedding(self, value: ir.Value) -> bool:
+        """Return whether a value stands for tokens before the first layer, and is no mask."""
+        return value not in self.hidden and value not in self.mask_inputs
+
     def _follow(self, node: ir.Node) -> None:
         given = [] if is_one_of(node, "Shape", "Size") else inputs_of(node)
-        is_fed, is_unknown = any(value in self._fed for value in given), has_body(node) or bool(node.domain)
-        if is_fed or is_unknown:
-            self._fed.update(node.outputs)
-        if (
-            is_unknown
-            or (is_fed and node.op_type in _PRODUCTS)
-            or any(value in self.hidden for value in given)
-        ):
+        fed = frozenset[ir.Value]().union(*(self._fed_by.get(value, ()) for value in given))
+        self._fed_by |= dict.fromkeys(node.outputs, fed)
+        is_unknown = has_body(node) or node.domain
+        if is_unknown or (fed and node.op_type in _PRODUCTS) or self.hidden.intersection(given):
             self.hidden.update(node.outputs)
-        if is_one_of(node, "Softmax") and (mask := self._mask_of(node)):
-            self.masks[node] = mask
+        if is_one_of(node, "Softmax") and self._is_over_keys(node):
+            self._read_mask(node)
 
-    def _mask_of(self, softmax: ir.Node) -> Mask | None:
-        scores, sizes = inputs_of(softmax)[0], sizes_of(softmax.outputs[0])
-        axis = softmax.attributes.get_int("axis", -1 if self.opset >= 13 else 1)
-        if (
-            len(sizes) != 4
-            or axis not in (-1, 3)
-            or sizes[::3] != (self.batch, self.length)
-            or not is_float(scores)
-        ):
-            return None
-        is_masked = False
+    def _is_over_keys(self, softmax: ir.Node) -> bool:
+        sizes, axis = sizes_of(softmax.outputs[0]), softmax.attributes.get_int("axis")
+        has_keys = len(sizes) == 4 and (sizes[0], sizes[3]) == (self.batch, self.length)
+        return has_keys and axis in (-1, 3) and is_float(softmax.outputs[0])
+
+    def _read_mask(self, softmax: ir.Node) -> None:
+        scores, fed = inputs_of(softmax)[0], set[ir.Value]()
         while node := producer(scores, "Add", "Sub", "Mul", "Div", "Where"):
             hidden = [index for index, value in enumerate(node.inputs) if value in self.hidden]
             if len(hidden) != 1 or (node.op_type, hidden[0]) in (("Sub", 1), ("Div", 1), ("Where", 0)):
                 break
             scores = inputs_of(node)[hidden[0]]
-            is_masked |= any(value in self._fed and value is not scores for value in node.inputs)
-        return Mask(softmax, scores) if is_masked else None
+            fed.update(*(self._fed_by.get(value, ()) for value in inputs_of(node) if value is not scores))
+        if fed:
+            self.masks[softmax] = Mask(softmax, scores)
+            self.mask_inputs |= fed
 
     def _spare(self, node: ir.Node) -> None:
         for value in node.outputs:
@@ -118,20 +118,18 @@ class Analysis:
 
     def _sources(self, node: ir.Node, tokens: Tokens) -> list[Tokens | None]:
         """Return the same axes in each input that has them whole."""
-        by_batch, by_position = (source_axes(node, axis, self.opset) or () for axis in tokens)
+        inputs, by_position = inputs_of(node), source_axes(node, tokens.position, self.opset)
+        by_batch = [0] * len(inputs) if self.batch == 1 else source_axes(node, tokens.batch, self.opset)
         return [
-            Tokens(batch or 0, position)
-            if position is not None and self._holds(value, batch, position)
-            else None
-            for value, batch, position in zip(inputs_of(node), by_batch, by_position, strict=False)
+            None if batch is None or position is None else self._held(value, Tokens(batch, position))
+            for value, batch, position in zip(inputs, by_batch or (), by_position or (), strict=False)
         ]
 
-    def _holds(self, value: ir.Value, batch: int | None, position: int) -> bool:
-        """Return whether those axes have every item, each perhaps with its heads, and every position."""
+    def _held(self, value: ir.Value, tokens: Tokens) -> Tokens | None:
+        """Return the axes, if they have every item, each perhaps with its heads, and every position."""
         sizes: Any = sizes_of(value)
-        if sizes[position] != self.length or self.batch == 1 or batch is None:
-            return sizes[position] == self.length and self.batch == 1
-        return str(sizes[batch] / self.batch).removesuffix(".0").isdecimal()
+        heads = str(sizes[tokens.batch] / self.batch).removesuffix(".0")
+        return tokens if heads.isdecimal() and sizes[tokens.position] == self.length else None
 
     def _ignored_by(self, node: ir.Node) -> Iterator[tuple[int, Tokens]]:
         """Yield the inputs whose other tokens make no difference to a node itself."""
@@ -143,12 +141,12 @@ class Analysis:
             if len(values) == len(weights) and (values[0], values[-2]) == (weights[0], self.length):
                 yield 1, Tokens(0, len(values) - 2)
         elif (selection := selection_of(node)) and selection.axis and inputs[0] in self.hidden:
-            if self._holds(inputs[0], 0, selection.axis):
+            if tokens := self._held(inputs[0], Tokens(0, selection.axis)):
                 self.selections.append(selection)
-                yield 0, Tokens(0, selection.axis)
+                yield 0, tokens
         elif is_one_of(node, "Mul") and ROWS not in self._spared_by(node):
             for index, (x, weight) in enumerate((inputs, inputs[::-1])):
-                is_mask = weight in self._fed and weight not in self.hidden
+                is_mask = self._fed_by.get(weight) and weight not in self.hidden
                 if is_mask and x in self.hidden and self.has_rows(x) and self.has_rows(weight):
                     self.weights.append(weight)
                     yield index, ROWS
@@ -163,8 +161,5 @@ class Analysis:
         if not is_one_of(node, *_ON_WEIGHTS) or not self._is_masked(source := inputs_of(node)[0]):
             return False
         keys, source_keys = (Tokens(0, len(sizes_of(value)) - 1) for value in (weights, source))
-        return (
-            keys.position > 0
-            and self._holds(weights, *keys)
-            and self._sources(node, keys)[:1] == [source_keys]
-        )
+        is_whole = keys.position > 0 and self._held(weights, keys)
+        return bool(is_whole) and self._sources(node, keys)[:1] == [source_keys]

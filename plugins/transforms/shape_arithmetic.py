@@ -1,9 +1,11 @@
 """Simplifies the nodes in which a graph computes its shapes, and those that only restate them."""
 
+from functools import partial
+
 import numpy as np
 import onnx_ir as ir
 
-from policy_engine.plugin import Profiler, constant_of
+from policy_engine.plugin import Profiler
 
 from . import guards
 from .editing import Branch, replace_nodes
@@ -11,6 +13,7 @@ from .reading import (
     attributes,
     contents_of,
     inputs_of,
+    integers,
     optional_input,
     private_producer,
     producer,
@@ -23,29 +26,28 @@ def simplify_shapes(model: ir.Model, _: Profiler) -> int:
     count = replace_nodes(model, _without_flattening, "Reshape", since=guards.OPSET)
     count += replace_nodes(model, _unchanged, "Expand", "Reshape", "Slice", since=guards.OPSET)
     count += replace_nodes(model, _with_constant_shape, "Reshape", since=guards.OPSET)
-    earliest: dict[object, ir.Value] = {}
+    return count + replace_nodes(model, partial(_known_sizes, {}), since=guards.OPSET)
 
-    def known(node: ir.Node) -> Branch | None:
-        value = node.outputs[0]
-        if (contents := contents_of(value)) is None or value.dtype is None or value.shape is None:
-            return None
-        if all(isinstance(size, int) for size in contents):
-            numbers = np.array(contents, value.dtype.numpy()).reshape([-1] * len(value.shape))
-            return lambda op: op.constant(numbers)
-        key = node.graph, value.dtype, len(value.shape), contents
-        if key in earliest and earliest[key].producer().graph is not None:  # type: ignore[union-attr]
-            return lambda _: earliest[key]
-        earliest[key] = value
+
+def _known_sizes(earliest: dict[object, ir.Node], node: ir.Node) -> Branch | None:
+    """`earliest` has the first node that computed each list of sizes."""
+    value, contents, rank = node.outputs[0], contents_of(node.outputs[0]), len(sizes_of(node.outputs[0]))
+    if contents is None or value.dtype is None or value.is_graph_output():
         return None
-
-    return count + replace_nodes(model, known, since=guards.OPSET)
+    if all(isinstance(size, int) for size in contents):
+        numbers = np.array(contents, value.dtype.numpy()).reshape([-1] * rank)
+        return lambda op: op.constant(numbers)
+    key = node.graph, value.dtype, rank, contents
+    if key in earliest and earliest[key].graph is not None:
+        return lambda _: earliest[key].outputs[0]
+    earliest[key] = node
+    return None
 
 
 def _unchanged(node: ir.Node) -> Branch | None:
-    x, steps = inputs_of(node)[0], optional_input(node, 4)
-    is_forward = steps is None or np.all((constant_of(steps) if constant_of(steps) is not None else 0) == 1)
-    is_same = sizes_of(x) and sizes_of(x) == sizes_of(node.outputs[0])
-    return (lambda _: x) if is_same and is_forward else None
+    x = inputs_of(node)[0]
+    is_forward = not optional_input(node, 4) or set(integers(node, 4) or ()) == {1}
+    return (lambda _: x) if is_forward and sizes_of(x) and sizes_of(x) == sizes_of(node.outputs[0]) else None
 
 
 def _with_constant_shape(reshape: ir.Node) -> Branch | None:
@@ -63,7 +65,7 @@ def _with_constant_shape(reshape: ir.Node) -> Branch | None:
 
 
 def _without_flattening(reshape: ir.Node) -> Branch | None:
-    """Match `reshape(gemm(reshape(x)))` that only multiplies the rows of x, which the rules on rows cannot follow."""
+    """Match `reshape(gemm(reshape(x)))` that only multiplies x's rows. Other rules cannot follow it."""
     gemm = private_producer(reshape.inputs[0], "Gemm")
     flatten = gemm and producer(gemm.inputs[0], "Reshape")
     if not (gemm and flatten):

@@ -10,12 +10,10 @@ import onnx_ir as ir
 from policy_engine.plugin import Profiler, constant_of
 
 from . import guards
-from .editing import Branch, Builder
+from .editing import Builder
 from .reading import (
     attributes,
-    floats,
     inputs_of,
-    integers,
     is_float,
     optional_input,
     private_producer,
@@ -23,70 +21,9 @@ from .reading import (
 )
 from .timed import Shapes, Site, is_large, replace_where_faster
 
-_LONGEST_TRANSFORM = 2048  # points; the basis grows with their square
 _MOST_GROWTH = 16  # of a resized value over the one that was timed; the matrices grow with it
+_EXACT_INTEGERS = 2**24  # in float32
 _WIDE_POOL = 5  # elements along each of two axes
-
-
-def fourier_as_matmul(model: ir.Model, profiler: Profiler) -> int:
-    short_time = replace_where_faster(model, profiler, _short_time_transform, "STFT")
-    return short_time + replace_where_faster(model, profiler, _transform, "DFT")
-
-
-def _short_time_transform(node: ir.Node) -> Site | None:
-    x, step, length = inputs_of(node)[0], integers(node, 1), integers(node, 3)
-    window = floats(optional_input(node, 2))
-    if not optional_input(node, 2) and length and 0 < length[0] <= _LONGEST_TRANSFORM:
-        window = np.ones(length[0], np.float32)
-    is_real = len(sizes_of(x)) == 2 or sizes_of(x)[2:] == (1,)
-    if not (is_float(x) and is_real and step) or window is None or len(window) > _LONGEST_TRANSFORM:
-        return None
-
-    def fast(op: Builder) -> ir.Value:
-        basis = _basis(len(window), len(window), node.attributes.get_int("onesided", 1), inverse=0)[:, 0]
-        kernel = basis.reshape(len(window), 1, -1).T * window
-        spectra = op.Conv(op.Reshape(x, [0, 1, -1]), kernel, strides=step)
-        return op.Reshape(op.Transpose(spectra, perm=[0, 2, 1]), [0, 0, -1, 2])
-
-    def conditions(op: Builder) -> list[ir.Value]:
-        return [op.Greater(op.size(x, 1), len(window) - 1), *guards.has_at_least(op, x, 1)]
-
-    return Site([node], lambda _: {"Conv": lambda op: _if_finite(node, fast, conditions(op), op)})
-
-
-def _transform(node: ir.Node) -> Site | None:
-    x, sizes, settings = inputs_of(node)[0], sizes_of(node.inputs[0]), attributes(node)
-    default = [settings.get("axis", 1)] if len(node.inputs) < 3 and "axis" in settings else [-2]
-    axis, points = integers(node, 2) if optional_input(node, 2) else default, integers(node, 1)
-    if not (is_float(x) and axis and sizes[-1:] in ((1,), (2,))) or (optional_input(node, 1) and not points):
-        return None
-    rank, length = len(sizes), sizes[axis[0]]
-    if not isinstance(length, int) or max([length, *(points or ())]) > _LONGEST_TRANSFORM:
-        return None
-    inverse, onesided, along = settings.get("inverse", 0), settings.get("onesided", 0), axis[0] % rank
-    if (onesided and (inverse or sizes[-1] == 2)) or (
-        len(node.inputs) < 3 and "axis" not in settings and rank != 3
-    ):
-        return None  # the default axis has changed, and a one-sided inverse is another transform
-
-    def fast(op: Builder) -> ir.Value:
-        basis = _basis(length, points[0] if points else length, onesided, inverse)[:, : sizes[-1]]  # type: ignore[misc]
-        order = [*(index for index in range(rank - 1) if index != along), along, rank - 1]
-        rows = op.Reshape(op.Transpose(x, perm=order), [0] * (rank - 2) + [-1])
-        spectra = op.MatMul(rows, basis.reshape(-1, 2 * basis.shape[2]))
-        return op.Transpose(op.Reshape(spectra, [0] * (rank - 2) + [-1, 2]), perm=np.argsort(order).tolist())
-
-    return Site(
-        [node], lambda _: {"MatMul": lambda op: _if_finite(node, fast, guards.has_at_least(op, x, 1), op)}
-    )
-
-
-def _basis(length: int, points: int, onesided: int, inverse: int) -> Any:
-    """Return what each sample adds to the spectrum: by sample, its part, bin, and the bin's part."""
-    spectra = (np.fft.ifft if inverse else np.fft.fft)(np.eye(length), points)
-    spectra = spectra[:, : points // 2 + 1] if onesided else spectra
-    both = np.stack([spectra, 1j * spectra], axis=1)
-    return np.stack([both.real, both.imag], axis=-1)
 
 
 def resize_as_matmul(model: ir.Model, profiler: Profiler) -> int:
@@ -119,8 +56,8 @@ def _cubic_resize(node: ir.Node) -> Site | None:
         is_kept = op.Equal(op.Slice(target, [0], [2]), leading)
         conditions = [*is_large(op, x, shape), op.Gather(is_kept, 0), op.Gather(is_kept, 1)]
         conditions += (op.Less(op.size(x, axis), _MOST_GROWTH * shape[axis]) for axis in (2, 3))
-        return _if_finite(
-            node, lambda op: op.MatMul(matrix(op, 2), op.MatMul(x, matrix(op, 3))), conditions, op
+        return guards.if_finite(
+            node, lambda op: op.MatMul(matrix(op, 2), op.MatMul(x, matrix(op, 3))), op, conditions
         )
 
     def arguments(shapes: Shapes) -> dict[ir.Value, Any]:
@@ -153,7 +90,7 @@ def _wide_pool(node: ir.Node) -> Site | None:
         return op.add(node.op_type, op.add(node.op_type, x, **along(0)).outputs[0], **along(1)).outputs[0]
 
     # Which of a NaN and a number is larger depends on their order.
-    return Site([node], lambda _: {"by axis": partial(_if_finite, node, fast, [])})
+    return Site([node], lambda _: {"by axis": partial(guards.if_finite, node, fast)})
 
 
 def integer_conv_as_float(model: ir.Model, profiler: Profiler) -> int:
@@ -168,9 +105,7 @@ def _integer_conv(cast: ir.Node) -> Site | None:
     if zero is None:
         return None
     centred = (kernel.T - zero.astype(np.float32)).T
-    if (
-        255 * np.abs(centred).reshape(len(kernel), -1).sum(axis=1).max() >= 2**24
-    ):  # where float32 starts to round
+    if 255 * np.abs(centred).reshape(len(kernel), -1).sum(axis=1).max() >= _EXACT_INTEGERS:
         return None
 
     def as_float(op: Builder) -> ir.Value:
@@ -180,7 +115,3 @@ def _integer_conv(cast: ir.Node) -> Site | None:
         return op.Conv(x, centred, **attributes(conv))
 
     return Site([conv, cast], lambda _: {"float": as_float})
-
-
-def _if_finite(node: ir.Node, fast: Branch, conditions: Sequence[ir.Value], op: Builder) -> ir.Value:
-    return op.guard([*conditions, guards.is_finite(op, inputs_of(node)[0])], fast, lambda op: op.copy([node]))

@@ -43,18 +43,17 @@ Finder = Callable[[ir.Node], Site | None]
 
 
 def replace_where_faster(model: ir.Model, profiler: Profiler, find: Finder, *ops: str) -> int:
-    """Offer each node of these types to `find`, and give its site the fastest form. Return how many changed."""
-    chosen = []
+    """Offer each node of these types to `find`, and give its site the fastest form. Count the changes."""
+    chosen = {}
     for node in nodes_of(model, *ops, since=guards.OPSET):
-        key = f"{find.__module__}.{find.__name__} {node.outputs[0].name}"
-        if (site := find(node)) and (
-            choice := profiler.choose(key, partial(_choose, model, profiler, find, site))
-        ):
-            chosen.append((node, *choice))
-    for node, name, shape in chosen:
-        if site := find(node):  # its inputs may be new by now
+        if site := find(node):
+            key = f"{find.__name__} {node.outputs[0].name}"
+            chosen[node] = profiler.choose(key, partial(_choose, model, profiler, find, site))
+    for node, choice in chosen.items():
+        if choice and (site := find(node)):  # its inputs may be new by now
+            name, shape = choice
             replace(model, node.outputs[0], site.forms(shape)[name], is_final=True)
-    return len(chosen)
+    return sum(map(bool, chosen.values()))
 
 
 def is_large(op: Builder, value: ir.Value, timed_shape: Sequence[int]) -> list[ir.Value]:
@@ -75,19 +74,16 @@ def _choose(model: ir.Model, profiler: Profiler, find: Finder, site: Site) -> tu
         return None
     # The smallest, since a form that pays there pays on the others too.
     shapes = min((run.shapes for run in runs), key=lambda shapes: math.prod(shapes[first.name]))
-    kind = [
-        (
-            find,
-            node.op_type,
-            {name: value for name, value in attributes(node).items() if name not in ("dilations", "pads")},
-            [shapes.get(value.name) for value in (*inputs_of(node), *node.outputs)],
-        )
-        for node in site.nodes
-    ]
-    if str(kind) not in profiler.timings:
-        profiler.timings[str(kind)] = _fastest(model, profiler, find, site, shapes)
-    name = profiler.timings[str(kind)]
-    return (name, list(shapes[first.name])) if name else None
+    kind = str([find, *(_outline(node, shapes) for node in site.nodes)])
+    if kind not in profiler.timings:
+        profiler.timings[kind] = _fastest(model, profiler, find, site, shapes)
+    return (profiler.timings[kind], list(shapes[first.name])) if profiler.timings[kind] else None
+
+
+def _outline(node: ir.Node, shapes: Shapes) -> object:
+    """Return what a node's time depends on."""
+    settings = {name: value for name, value in attributes(node).items() if name not in ("dilations", "pads")}
+    return node.op_type, settings, [shapes.get(value.name) for value in (*inputs_of(node), *node.outputs)]
 
 
 def _fastest(model: ir.Model, profiler: Profiler, find: Finder, site: Site, shapes: Shapes) -> str | None:
@@ -99,7 +95,7 @@ def _fastest(model: ir.Model, profiler: Profiler, find: Finder, site: Site, shap
     random, settings, feed = np.random.default_rng(0), site.settings(shapes), {}
     for index, value in enumerate(site.inputs):
         numbers = settings[value] if value in settings else random.random(shapes[value.name], np.float32)
-        feed[f"input{index}"] = np.asarray(numbers, value.dtype and value.dtype.numpy())
+        feed[f"input{index}"] = np.asarray(numbers, (value.dtype or ir.DataType.FLOAT).numpy())
     original, to_beat, seconds = _alone(model, site)[0], math.inf, dict.fromkeys(pieces, math.inf)
     # Alone, a form finds its weights in the cache. In a model it does not.
     reading = {name: (_weight_bytes(pieces[name]) - _weight_bytes(original)) / _BANDWIDTH for name in pieces}

@@ -42,7 +42,7 @@ def in_fixed_order(model: ir.Model) -> ir.Model:
     """Sort what ORT writes in another order each time, since a model is known by its checksum."""
     # ORT also declares the newest version of every domain that it knows, which an older ORT refuses.
     used = {"", *(node.domain for node in model.graph.all_nodes())}
-    mappings = [model.opset_imports, *(graph.initializers for graph in model.graphs())]
+    mappings: list[Any] = [model.opset_imports, *(graph.initializers for graph in model.graphs())]
     for mapping in (*mappings, *(node.attributes for node in model.graph.all_nodes())):
         for key in sorted(mapping):
             entry = mapping.pop(key)

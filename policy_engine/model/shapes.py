@@ -1,9 +1,8 @@
 """Infers shapes with symbols for the open sizes. Two sizes are equal only if they are so in every run."""
 
-import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,9 @@ def infer_shapes(model: ir.Model, alike: Sequence[ir.Value] = ()) -> None:
     leading = [inference.new_size(), inference.new_size()]
     for value in model.graph.inputs:
         if value.shape is not None:
-            sizes = [size if isinstance(size, int) and size > 0 else None for size in value.shape]
+            sizes: list[Size | None] = [
+                size if isinstance(size, int) and size > 0 else None for size in value.shape
+            ]
             if value in alike:
                 sizes[:2] = [size or shared for size, shared in zip(sizes, leading, strict=False)]
             inference.assign(value, sizes)
@@ -55,7 +56,7 @@ class _Inference:
     def visit(self, graph: ir.Graph) -> None:
         for value in graph.initializers.values():
             if value.const_value is not None and not value.is_graph_input():
-                value.dtype, value.shape = value.const_value.dtype, ir.Shape(value.const_value.shape.dims)
+                value.dtype, value.shape = value.const_value.dtype, ir.Shape(value.const_value.shape.numpy())
         for node in graph:
             for inner in inner_graphs(node):
                 for value in inner.inputs[2 * (node.op_type == "Loop") :]:  # its first two never change
@@ -65,7 +66,7 @@ class _Inference:
             if node.domain == "" and (sizes := self._refined(node, shapes[0])) is not None:
                 shapes[0] = sizes
             elif node.domain == "com.microsoft" and node.op_type in _ORT_ACTIVATIONS and node.inputs[0]:
-                shapes[0] = node.inputs[0].shape
+                shapes[0] = None if node.inputs[0].shape is None else list(node.inputs[0].shape)
             for value, shape in zip(node.outputs, shapes, strict=True):
                 self.assign(value, shape)
                 value.meta[CONTENTS] = evaluate(node) if shape is not None and len(shape) < 2 else None
@@ -78,7 +79,7 @@ class _Inference:
         if onnx.defs.has(node.op_type, version, node.domain) and not any(inner_graphs(node)):
             schema = onnx.defs.get_schema(node.op_type, version, node.domain)
             types = {name: ir.serde.serialize_value(value).type for name, value in inputs.items()}
-            data = {name: tensor for name, value in inputs.items() if (tensor := _small_constant(value))}
+            data = {name: small for name, value in inputs.items() if (small := _small_constant(value))}
             try:
                 proto = ir.serde.serialize_node(node)
                 found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data)
@@ -178,8 +179,10 @@ class _Inference:
 
 
 def _product(sizes: Iterable[Size | None]) -> Size | None:
-    multiply: Callable[[Size | None, Size | None], Size | None] = functools.partial(combine, operator.mul)
-    return functools.reduce(multiply, sizes, 1)
+    product: Size | None = 1
+    for size in sizes:
+        product = combine(operator.mul, product, size)
+    return product
 
 
 def _small_constant(value: ir.Value) -> onnx.TensorProto | None:

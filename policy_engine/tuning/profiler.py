@@ -16,7 +16,7 @@ from policy_engine.facts.usage import ALL_THREADS, waited
 from policy_engine.model import graphs
 from policy_engine.model.workload import Feed
 from policy_engine.runtime.settings import LEVEL, THREADS
-from policy_engine.types.declarations import Settings
+from policy_engine.types.declarations import Scalar, Settings
 
 Choices = Mapping[str, Any]  # what rewrites chose by measuring, as JSON: it makes the same model again
 _LEAST_RUNS, _BLOCK_SECONDS = 4, 0.02
@@ -91,7 +91,10 @@ class Profiler:
         return quickest
 
     def _profile(self, model: ir.Model) -> list[Run]:
-        recording = {"enable_profiling": True, "profile_file_prefix": os.path.join(self._folder, "profile")}
+        recording: dict[str, Scalar] = {
+            "enable_profiling": True,
+            "profile_file_prefix": os.path.join(self._folder, "profile"),
+        }
         graphs.tidy(model)
         settings = Settings(session={**_AS_WRITTEN.session, **recording}, config=_AS_WRITTEN.config)
         try:

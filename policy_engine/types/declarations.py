@@ -182,7 +182,7 @@ class Target(NamedTuple):
 class Rewrite(Transform):
     """An exact transform that is a pass on onnx-ir.
 
-    Its `apply` takes an `onnx_ir.Model` and a `Profiler`, changes the model, and returns how often it matched.
+    Its `apply` takes an `onnx_ir.Model` and a `Profiler`, changes the model, and counts its matches.
     """
 
     exact: bool = True

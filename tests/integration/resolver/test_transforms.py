@@ -4,7 +4,6 @@ import re
 import shutil
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 
@@ -107,6 +106,10 @@ def test_a_broken_rewrite_costs_only_itself(start, fault):
     assert applied(session) == ["lighten"]
     assert f"The rewrite {fault} was left out" in session.decision.explain()
     assert bool(re.search(r"Error at \w+\.py:\d+: ", session.decision.explain())) == (fault == "raises")
+
+
+def lossy(accuracy=CLOSE, **keys):
+    return {"provider": "cpu", "accuracy": accuracy, **keys}
 
 
 def test_a_lossy_transform_waits_for_real_inputs_and_is_held_to_its_bound(start, model):

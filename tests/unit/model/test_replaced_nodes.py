@@ -1,8 +1,10 @@
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
-from policy_engine.model.replaced_nodes import NEW, alone, exposing, find_replacement
+from policy_engine.model.graphs import serialize
+from policy_engine.model.replaced_nodes import NEW, isolate
 from policy_engine.runtime.ort import import_ort
 
 X = np.float32([1, -2])
@@ -17,19 +19,27 @@ def model(body, **weights):
     return parsed
 
 
-def run(serialized, feed):
+def run(model, feed):
     options = import_ort().SessionOptions()
     options.intra_op_num_threads = 1
-    session = import_ort().InferenceSession(serialized, options, providers=["CPUExecutionProvider"])
+    session = import_ort().InferenceSession(serialize(model), options, providers=["CPUExecutionProvider"])
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, feed), strict=True))
+
+
+def loaded(proto):
+    return ir.from_proto(onnx.shape_inference.infer_shapes(proto))
+
+
+def borders(original, rewritten):
+    return isolate(loaded(original), loaded(rewritten))
 
 
 def old_and_new(original, rewritten):
     """Returns the values that the replacement writes, as the old nodes and as the new ones compute them."""
-    replacement = find_replacement(original, rewritten)
-    values = run(exposing(original, replacement), {"x": X})
-    new = run(alone(rewritten, replacement, values), {name: values[name] for name in replacement.reads})
-    return {name: (values[name].tolist(), new[name + NEW].tolist()) for name in replacement.writes}
+    reads, writes = isolate(original := loaded(original), rewritten := loaded(rewritten))
+    values = run(original, {"x": X})
+    new = run(rewritten, {name: values[name] for name in reads})
+    return {name: (values[name].tolist(), new[name + NEW].tolist()) for name in writes}
 
 
 BODY = "a = Abs(x)  b = Mul(a, k)  c = Mul(b, k)  y = Neg(c)"
@@ -38,16 +48,16 @@ FOLDED = "a = Abs(x)  c = Mul(a, both)  y = Neg(c)"
 
 
 def test_an_unchanged_model_has_no_new_nodes():
-    assert find_replacement(ORIGINAL, model(BODY, k=2)).nodes == []
+    assert borders(ORIGINAL, model(BODY, k=2)).writes == []
 
 
 def test_the_borders_are_the_originals_values_around_the_new_nodes():
-    replacement = find_replacement(ORIGINAL, model("a = Abs(x)  t = Add(a, a)  c = Add(t, t)  y = Neg(c)"))
+    replacement = borders(ORIGINAL, model("a = Abs(x)  t = Add(a, a)  c = Add(t, t)  y = Neg(c)"))
     assert replacement.reads == ["a"] and replacement.writes == ["c"]
 
 
 def test_a_node_whose_weight_changed_is_new():
-    assert find_replacement(ORIGINAL, model(BODY, k=3)).writes == ["b", "c"]
+    assert borders(ORIGINAL, model(BODY, k=3)).writes == ["b", "c"]
 
 
 def test_a_right_rewrite_gives_the_originals_values():
@@ -67,19 +77,15 @@ def test_a_replacement_can_read_the_input_and_write_the_output():
     assert old_and_new(model("y = Add(x, x)"), model("y = Mul(x, k)", k=2)) == {"y": ([2, -4], [2, -4])}
 
 
-def test_exposing_leaves_the_original_as_it_is():
-    original = model(BODY, k=2)
-    exposing(original, find_replacement(original, model(FOLDED, both=4)))
-    assert original == ORIGINAL
-
-
-def test_a_new_subgraph_cannot_be_checked_alone():
-    branch = "b () => (float[2] z) { z = Neg(x) }"
-    rewritten = model(f"y = If<then_branch = {branch}, else_branch = {branch}>(x)")
-    with pytest.raises(ValueError, match="subgraph"):
-        find_replacement(ORIGINAL, rewritten)
+def test_a_new_subgraph_reads_the_originals_values():
+    branch = "b () => (float[2] z) { four = Add(b, b)  z = Identity(four) }"
+    guarded = (
+        f"flag = Constant<value = bool {{1}}>()  c = If<then_branch = {branch}, else_branch = {branch}>(flag)"
+    )
+    rewritten = model(f"a = Abs(x)  b = Mul(a, wrong)  {guarded}  y = Neg(c)", wrong=9)
+    assert old_and_new(ORIGINAL, rewritten)["c"] == ([4, 8], [4, 8])
 
 
 def test_an_output_that_became_constant_cannot_be_checked_alone():
     with pytest.raises(ValueError, match="constant"):
-        find_replacement(ORIGINAL, model("a = Abs(x)", y=[0, 0]))
+        borders(ORIGINAL, model("a = Abs(x)", y=[0, 0]))
