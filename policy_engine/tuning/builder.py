@@ -93,9 +93,7 @@ class ModelBuilder:
                 worker = self._start_loading(context.model)
         yield
         if worker:
-            with contextlib.suppress(
-                WorkerError
-            ):  # which closes it, so that the fault is met again in its turn
+            with contextlib.suppress(WorkerError):  # which closes it, so the fault is met again in its turn
                 worker.receive(self._pool.trial_deadline())
                 worker.silence()
 

@@ -81,9 +81,7 @@ def exported(name: str) -> Path:
 
     (repository, task, _), folder = EXPORTED[name], FOLDER / f"optimum-{name}"
     if not folder.exists():
-        environment = environments.with_torch(
-            *(["timm", "torchvision", "pillow"] if name == "resnet18" else [])
-        )
+        environment = environments.with_torch("timm", "torchvision", "pillow")
         with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
             export = [sys.executable, "-c", _EXPORT, repository, f"{scratch}/model", task]
             subprocess.run(export, env=environment | {"HF_HUB_CACHE": f"{scratch}/hub"}, check=True)
@@ -119,11 +117,7 @@ def feeds(name: str) -> dict[str, np.ndarray]:
         case "whisper":
             return {"input_features": random.random((1, 80, 3000), np.float32) * 2 - 1}
         case "magika":
-            return {
-                "bytes": np.frombuffer(" ".join(_paragraphs()).encode()[:2048], np.uint8).astype(np.int32)[
-                    None
-                ]
-            }
+            return {"bytes": np.array([list(" ".join(_paragraphs()).encode()[:2048])], np.int32)}
         case "layout":
             return {"image": random.standard_normal((1, 3, 800, 608), np.float32)}
         case "ocr_det":
