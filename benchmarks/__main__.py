@@ -8,7 +8,18 @@ from pathlib import Path
 from benchmarks.report import machine, write_section
 from tests.support import environments
 
-SECTIONS = ("cpu", "inference", "start", "live", "workers", "size", "tooling", "fleet", "coverage")
+SECTIONS = (
+    "cpu",
+    "rewrites",
+    "inference",
+    "start",
+    "live",
+    "workers",
+    "size",
+    "tooling",
+    "fleet",
+    "coverage",
+)
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # As pip does for an installed wheel, and for ORT.

@@ -1,8 +1,10 @@
 """Runs commands in turn, for their time and their peak memory."""
 
+import contextlib
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 ORT_POLICY = Path(sys.executable).with_name("ort-policy")
@@ -22,6 +24,25 @@ def cost(command, statuses=(0, 1)):
     ).split()
     assert int(status) in statuses, command
     return float(seconds), int(peak) * 1024 / 1e6
+
+
+def peak_of_all(command):
+    """The gigabytes that a command and all its workers hold together at their peak, read every 20 ms."""
+    peak = 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with contextlib.suppress(OSError):  # a worker has just ended
+                peak = max(peak, _resident_pages(process.pid))
+            time.sleep(0.02)
+    assert process.returncode == 0, command
+    return peak * os.sysconf("SC_PAGESIZE") / 1e9
+
+
+def _resident_pages(pid):
+    children = (
+        child for task in Path(f"/proc/{pid}/task").glob("*/children") for child in task.read_text().split()
+    )
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) + sum(map(_resident_pages, children))
 
 
 def in_turn(commands, rounds=3, **keywords):

@@ -1,12 +1,18 @@
-"""The contenders' sessions. All but `policy` are built with ORT alone, as a person would by hand."""
+"""The contenders' sessions. All but `policy` are built without the engine, as a person would by hand."""
 
 import json
 import os
+import shutil
+import subprocess
 import sys
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
 from types import SimpleNamespace
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import numpy as np
 import onnxruntime as ort
 
 OPENVINO = "OpenVINOExecutionProvider"
@@ -24,6 +30,8 @@ def open_contender(model, spec, feeds=None):
 
         compiled = openvino.Core().compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
         return SimpleNamespace(run=lambda _, feed: compiled(feed, share_outputs=True).to_tuple())
+    if spec["kind"] == "ncnn":
+        return _ncnn(model, feeds[0])
     options = ort.SessionOptions()
     options.log_severity_level = 3
     if spec["kind"] == "max_performance":
@@ -41,6 +49,27 @@ def open_contender(model, spec, feeds=None):
     if "openvino" in spec:
         _add_openvino(options, dict(spec["openvino"]))
     return ort.InferenceSession(model, options, enable_fallback=False)
+
+
+def _ncnn(model, feed):
+    """For a model with one input and one output, and a batch of one."""
+    import ncnn
+
+    net, converter = ncnn.Net(), Path(find_spec("pnnx").origin).with_name("pnnx")  # importing it needs torch
+    net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
+    with tempfile.TemporaryDirectory() as folder:
+        shape = ",".join(map(str, next(iter(feed.values())).shape))
+        convert = [converter, shutil.copy(model, f"{folder}/net.onnx"), f"inputshape=[{shape}]", "fp16=0"]
+        subprocess.run(convert, cwd=folder, check=True, capture_output=True)
+        net.load_param(f"{folder}/net.ncnn.param")
+        net.load_model(f"{folder}/net.ncnn.bin")
+
+    def run(_, feed):
+        with net.create_extractor() as extractor:
+            extractor.input("in0", ncnn.Mat(next(iter(feed.values()))[0]).clone())
+            return [np.array(extractor.extract("out0")[1])[None]]
+
+    return SimpleNamespace(run=run)
 
 
 def _openvino_devices():

@@ -1,12 +1,16 @@
-"""How a start grows with the model, beside plain ORT."""
+"""How a start grows with the model, beside plain ORT, and the memory that tuning a large one takes."""
 
 import sys
 from statistics import median
 
-from benchmarks.commands import in_turn
+import numpy as np
+import onnx
+
+from benchmarks import generated
+from benchmarks.commands import ORT_POLICY, in_turn, peak_of_all
 from benchmarks.interleave import paired
 from benchmarks.report import table, targets
-from tests.support import models
+from tests.support import models, testbed
 
 START = """
 import sys, tempfile, numpy as np, onnxruntime
@@ -21,6 +25,21 @@ with tempfile.TemporaryDirectory(dir=cache) as empty:
     session.run(None, feeds)
 """
 MODES = ("plain", "warm", "cold")
+
+
+def tuning_peak(model, feed, scratch):
+    np.savez(inputs := scratch / "inputs.npz", **feed)
+    where = ["--policy", scratch / "policy.yaml", "--cache-dir", scratch / "large"]
+    return peak_of_all([ORT_POLICY, "tune", model, "--inputs", inputs, *where])
+
+
+def tuning_peaks(scratch):
+    proto, feed = generated.gigabyte()
+    onnx.save(proto, path := scratch / "gigabyte.onnx")
+    large = {"`xlmr`": (testbed.fetch("xlmr"), testbed.feeds("xlmr")), "1 GB of convolutions": (path, feed)}
+    return [
+        (f"Peak memory of tuning {name}, in GB", tuning_peak(*one, scratch), 4) for name, one in large.items()
+    ]
 
 
 def run(scratch):
@@ -45,4 +64,4 @@ def run(scratch):
         [mode, *(f"{median(times[2 * n + k]):.2f} s, {peaks[2 * n + k]:.0f} MB" for k in (0, 1))]
         for n, mode in enumerate(MODES)
     ]
-    return [targets(rows), table(["Start", "64 MiB", "640 MiB"], cells)]
+    return [targets(rows + tuning_peaks(scratch)), table(["Start", "64 MiB", "640 MiB"], cells)]

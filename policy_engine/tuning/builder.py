@@ -30,7 +30,7 @@ from policy_engine.types.trial import INCONCLUSIVE, Status
 
 _LEAST_TO_CALIBRATE = 8  # samples, half of which judge the result
 _COPIES, _COPIES_OF_A_PROTO = 2, 5  # of the model, that transforming it may hold in memory
-_LARGEST_AHEAD = 2**29  # bytes of a model that is loaded beside the reference's sessions
+_LARGE = 2**29  # bytes of a model that is loaded only while it is transformed
 _STAYS_IN_MEMORY = f"a model that is given as bytes is not written to disk without {STORE_BYTES}=1"
 
 
@@ -83,7 +83,7 @@ class ModelBuilder:
         """Load the model meanwhile, where a core and memory are free. That saves a second or two."""
         context, worker = self._pool.context, None
         info, free = context.model.info, available_memory(LocalHost()) or 0
-        fits = info.size < _LARGEST_AHEAD and free > 4 * _LARGEST_AHEAD
+        fits = info.size < _LARGE and free > 4 * _LARGE
         if (
             self._pool.has_spare_core
             and fits
@@ -198,7 +198,7 @@ class ModelBuilder:
                 raise _no_model(error) from None
             self._built[key] = self._built[same]
             worker.silence()
-        if self._pool.one_at_a_time:
+        if self._pool.one_at_a_time or base.info.size >= _LARGE:
             self.close_worker()
         return self._built[key]
 

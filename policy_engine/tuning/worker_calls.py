@@ -1,6 +1,7 @@
 """What a worker does with its one session."""
 
 import contextlib
+import ctypes
 import math
 import os
 import sys
@@ -191,7 +192,14 @@ def spare_the_disk(folder: str) -> None:
 
 def _open(opening: Opening, open_it: Callable[[], Any]) -> Opened:
     _state.session, seconds = read_unchanged(opening.files, partial(_timed, open_it))
+    _return_freed_memory()
     return Opened(seconds, compiled.signature_of(_state.session))
+
+
+def _return_freed_memory() -> None:
+    """Opening frees about a copy of the weights, which glibc would keep while the next session opens."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _timed(call: Callable[[], Any]) -> tuple[Any, float]:

@@ -41,6 +41,7 @@ EXPORTED = {  # the repository, optimum's task, and the file that it writes
         "model.onnx",
     ),
     "whisper": ("openai/whisper-tiny", "automatic-speech-recognition-with-past", "encoder_model.onnx"),
+    "xlmr": ("FacebookAI/xlm-roberta-base", "text-classification", "model.onnx"),
 }
 _EXPORT = """
 import sys
@@ -49,7 +50,7 @@ main_export(sys.argv[1], sys.argv[2], task=sys.argv[3], do_validation=False)
 """
 NAMES = ("minilm", "minilm_int8", "ocr_det", "piper", "vad")  # one of each kind, for what takes long
 ALL = (*NAMES, "ocr_cls", "ocr_rec", "pitch", "yolox")
-SUITE = tuple(sorted({*ALL, *EXPORTED, "kokoro", "layout", "magika"}))  # for benchmarks
+SUITE = tuple(sorted({*ALL, *EXPORTED, "kokoro", "layout", "magika"} - {"xlmr"}))  # for benchmarks
 
 
 def cases(names):
@@ -102,7 +103,7 @@ def feeds(name: str) -> dict[str, np.ndarray]:
             return _tokens(
                 [text for text in _paragraphs() if len(text) > 60][:32], "How does assignment work?"
             )
-        case "sst2":
+        case "sst2" | "xlmr":
             tokens = _tokens(["The film starts slowly, but its last hour is as good as anything this year."])
             return {key: tokens[key] for key in ("input_ids", "attention_mask")}
         case "gpt2":
