@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from policy_engine.plugin import Fact, Option, Provider
+from policy_engine.plugin import PHONE, Fact, Option, Provider, Rewrite, Target
 from policy_engine.registry.installed import all_entry_points
 from policy_engine.registry.plugins import Registry
 
@@ -34,18 +34,29 @@ def render() -> str:
             (_spellings(fact) for _, fact in sorted(facts.items()) if fact.values or fact.aliases),
         ),
         "## Transforms",
-        "Exact ones are tried by default, in this order. A lossy one runs where a candidate names it.",
+        "[Exact rewrites](rewrites.md) are tried by default, and applied in this order.",
         _table(
-            ("Transform", "Kind", "What it does"),
+            ("Rewrite", "Group", "For", "What it does"),
             (
-                (f"`{transform.name}`", "exact" if transform.exact else "lossy", transform.doc)
-                for transform in sorted(transforms.values(), key=lambda transform: not transform.exact)
+                (f"`{one.name}`", one.group, _targets(one), one.doc)
+                for one in transforms.values()
+                if isinstance(one, Rewrite)
             ),
+        ),
+        "A lossy transform runs where a candidate names it.",
+        _table(
+            ("Transform", "What it does"),
+            ((f"`{one.name}`", one.doc) for one in transforms.values() if not one.exact),
         ),
     ]
     for _, provider in sorted(providers.items()):
         parts += _provider(provider)
     return "\n\n".join(parts) + "\n"
+
+
+def _targets(rewrite: Rewrite) -> str:
+    targets = {"the CPU": "cpu", "other providers": "cuda", "`export`": PHONE}
+    return ", ".join(name for name, provider in targets.items() if rewrite.suits(Target(provider, {})))
 
 
 def _spellings(fact: Fact) -> tuple[str, str, str]:

@@ -58,7 +58,7 @@ def _timed(
 _REWRITES = (
     Rewrite(
         name="hard-sigmoid-as-clip",
-        doc="Spells out `HardSigmoid` and `HardSwish` in operators that NNAPI has. Only `export` uses it.",
+        doc="Spells out `HardSigmoid` and `HardSwish` in operators that NNAPI has.",
         applies=_with(("HardSigmoid", "HardSwish")),
         suits=lambda target: target.provider == PHONE,
         apply=_lazy("activations.hard_sigmoid_as_clip"),

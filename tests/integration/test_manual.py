@@ -46,12 +46,16 @@ def test_the_tutorial(tmp_path):
 
 
 def test_the_guides_plugin_passes_its_own_test(tmp_path, install_plugin):
-    guide = (ROOT / "docs/plugins.md").read_text().split("## Hooks")[0]
+    page = (ROOT / "docs/plugins.md").read_text()
+    guide = page.split("## Hooks")[0]
     files = dict(re.findall(r"^`(\S+)` [^\n]*:\n\n```\w+\n(.*?)```", guide, re.S | re.M))
     (module,) = tomllib.loads(files["pyproject.toml"])["project"]["entry-points"]["ort_policy"].values()
     install_plugin(module, files[f"{module}.py"])
     tests = {}
     exec(files["test_square.py"], tests)
+    tests["test_a_square_becomes_a_product"]()
+    (on_onnx_ir,) = re.findall(r"```python\n(from \S+ import Rewrite.*?)```", page, re.S)
+    exec(on_onnx_ir, vars(tests["square"]))
     tests["test_a_square_becomes_a_product"]()
 
 

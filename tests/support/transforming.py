@@ -35,8 +35,8 @@ def _with_more_ballast(model):
     from onnx import parser
 
     model.graph.node[-1].output[0] = "so_far"
-    nodes = """size = Constant<value = int64[2] {3000, 4000}>(); peak = ReduceMax<keepdims = 0>(x)
-        vast = Expand(peak, size); waves = Cos(vast); total = ReduceMax<keepdims = 0>(waves)
+    nodes = """sides = Constant<value = int64[2] {3000, 4000}>(); peak = ReduceMax<keepdims = 0>(x)
+        vast = Expand(peak, sides); waves = Cos(vast); total = ReduceMax<keepdims = 0>(waves)
         nothing = Sub(total, total); y = Add(so_far, nothing)"""
     model.graph.node.extend(parser.parse_node(text) for text in nodes.replace("\n", ";").split(";"))
     return model
@@ -86,6 +86,13 @@ REWRITES = {
         "at = Constant<value = int64[1] {0}>()",
         "first = Gather(right, at)",
         "zero = Sub(first, first)",
+        "y = Add(right, zero)",
+    ),
+    "hoard": _ending_in(  # exact and fast, but ORT folds a constant of 256 MiB, of which it reads one number
+        "count = Constant<value = int64[1] {67108864}>()",
+        "hoard = ConstantOfShape(count)",
+        "at = Size(x)",
+        "zero = Gather(hoard, at)",
         "y = Add(right, zero)",
     ),
     "fold": _folded(1),

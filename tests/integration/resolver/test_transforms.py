@@ -10,6 +10,7 @@ import pytest
 from policy_engine import Engine, ModelError, NoCandidateError
 from policy_engine.model.timed_feeds import pick_timed
 from policy_engine.runtime.compiled import signature_of
+from policy_engine.tuning.benchmark import WorkerBenchmark
 from tests.support import models, transforming
 from tests.support.commands import cli, run_python, statuses, trial_of
 
@@ -94,6 +95,38 @@ def test_a_wrong_rewrite_is_not_kept_even_where_the_policy_checks_nothing(start,
 
 def test_a_wrong_rewrite_does_not_take_a_right_one_with_it(start):
     assert applied(start("lighten garbles")) == ["lighten"]
+
+
+def test_a_rewrite_that_takes_much_memory_says_so(start):
+    session = start("hoard")
+    assert applied(session) == ["hoard"]
+    assert "The rewrites raise the session's memory from" in session.decision.explain()
+    assert "raise the session's memory" not in start("lighten", measure={"timeout": "99s"}).decision.explain()
+
+
+def test_a_rewrite_obeys_max_memory(start):
+    session = start("hoard", require={"max_memory": "256MiB"})
+    assert (session.decision.candidate, applied(session)) == ("cpu", [])
+    assert "hoard" in session.decision.trials[0].variants
+
+
+def test_a_rewrite_obeys_the_free_memory_of_the_host(start, monkeypatch):
+    monkeypatch.setattr("policy_engine.tuning.benchmark.available_memory", lambda _: 2**27)
+    session = start("hoard")
+    assert (applied(session), session.decision.trials[0].variants) == ([], {"hoard": None})
+
+
+def test_a_losing_model_is_deleted_before_the_next_is_tried(start, cache_dir, monkeypatch):
+    stored, measure = [], WorkerBenchmark.measure
+
+    def counting(*arguments):
+        outcome = measure(*arguments)
+        stored.append(len(list(cache_dir.glob("*/compiled/*/model.onnx"))))
+        return outcome
+
+    monkeypatch.setattr(WorkerBenchmark, "measure", counting)
+    start("garbles burden")
+    assert stored == [1, 1, 1]  # the original, as the rewriting worker keeps it
 
 
 def test_rewrite_false_tries_none(start):

@@ -284,6 +284,21 @@ class TestRewrites:
         result = search({"cpu a b": WRONG, "cpu a": 0.5}, rewrites="ab", measure=Measure(effort="rapid"))
         assert result.winner == "cpu a"
 
+    @pytest.mark.parametrize(
+        ("together", "effort", "then"),
+        [
+            (0.5, "normal", []),
+            (1.0, "normal", []),
+            (1.2, "normal", ["hard-swish fold-affine", "fast-conv"]),
+            (WRONG, "normal", ["hard-swish", "fold-affine", "fast-conv"]),
+            (0.5, "exhaustive", ["fast-conv", "hard-swish fold-affine"]),
+        ],
+    )
+    def test_groups_are_raced_only_where_that_can_pay(self, together, effort, then):
+        every = "hard-swish fold-affine fast-conv"
+        result = search({f"cpu {every}": together}, rewrites=every.split(), measure=Measure(effort=effort))
+        assert result.script.measured == [f"cpu {names}" for names in (every, *then)]
+
     def test_a_note_names_the_rewrite_with_wrong_answers(self):
         result = search({"cpu a b": WRONG, "cpu a": WRONG, "cpu b": 1}, rewrites="ab")
         assert result.notes == ["The rewrite a was left out on cpu: it is wrong_output."]
