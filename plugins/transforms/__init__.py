@@ -35,7 +35,7 @@ def _on_cpu(target: Target) -> bool:
 
 
 def _in_float_on_cpu(target: Target) -> bool:
-    """A form that was timed in float32 says nothing of a quantized model."""
+    """For forms that are timed in float32, and for ORT's own operators, which quantizers cannot read."""
     return _on_cpu(target) and not target.lossy
 
 
@@ -130,7 +130,8 @@ _REWRITES = (
         doc="Leaves out the tokens that a transformer's mask hides, wherever no output depends on them.",
         group="padding",
         applies=_with("Softmax", "MatMul"),
-        suits=_on_cpu,
+        # ORT aborts on a graph whose quantized values go into an If.
+        suits=lambda target: _on_cpu(target) and target.lossy != "int8-static",
         apply=_lazy("padding.skip_padding"),
     ),
     Rewrite(  # after the rules on rows, which follow only standard operators
@@ -138,7 +139,7 @@ _REWRITES = (
         doc="Computes GELU, as JAX spells it out with `Tanh`, in one node.",
         group="fusion",
         applies=_with("Tanh", "Mul", "Add"),
-        suits=_on_cpu,
+        suits=_in_float_on_cpu,
         apply=_lazy("activations.tanh_gelu"),
     ),
     Rewrite(

@@ -61,7 +61,7 @@ def tanh_gelu(model: ir.Model, _: Profiler) -> int:
 
     def rule(x: ir.Value, cubic: ir.Value, slope: ir.Value, one: ir.Value, half: ir.Value) -> Branch | None:
         numbers = ((cubic, 0.044715), (slope, 0.7978845608), (one, 1), (half, 0.5))
-        if not all(_is_number(value, number, beside=x) for value, number in numbers):
+        if not (sizes_of(x) and all(_is_number(value, number, beside=x) for value, number in numbers)):
             return None
         return lambda op: op.FastGelu(x, domain="com.microsoft")
 

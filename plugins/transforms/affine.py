@@ -75,7 +75,7 @@ def _fold_before(conv: ir.Node) -> Branch | None:
 def _as_conv(conv: ir.Node) -> Branch | None:
     if len(sizes_of(conv.inputs[1])) != 4 or not _is_padded(conv) or not (step := _step_before(conv)):
         return None
-    if np.abs(step.scale).max() > np.finfo(np.float32).max:
+    if np.abs(step.scale).max() > np.finfo(np.float32).max or _takes_empty_image(conv):
         return None
     kernel, channels = step.scale.reshape(-1, 1, 1, 1), len(step.scale)
     return lambda op: op.like(
@@ -94,6 +94,12 @@ def _with_weights(
 def _is_padded(conv: ir.Node) -> bool:
     settings = attributes(conv)
     return any(settings.get("pads", ())) or settings.get("auto_pad", "").startswith("SAME")
+
+
+def _takes_empty_image(conv: ir.Node) -> bool:
+    """Return whether its padding alone may hold its kernel. An unpadded convolution takes no such image."""
+    pads, kernel = attributes(conv).get("pads", [0] * 4), sizes_of(conv.inputs[1])
+    return any(taps in range(sum(pads[axis::2]) + 1) for axis, taps in enumerate(kernel[2:]))
 
 
 def _step_before(conv: ir.Node) -> Affine | None:

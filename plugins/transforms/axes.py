@@ -45,6 +45,10 @@ def source_axes(node: ir.Node, axis: int, opset: int) -> Sources | None:
             return [aligned[0] if axis != rank - 1 else None, aligned[1] if axis != rank - 2 else None]
         case "Transpose" if "perm" in node.attributes:
             return [node.attributes["perm"].as_ints()[axis]]
+        case "Expand":
+            return [aligned[0], None]
+        case "Squeeze" if not integers(node, 1, "axes"):  # which axes go depends on their sizes
+            return None
         case op if op in RESHAPING:
             source = _starting_at(sizes_of(inputs[0]), result[:axis])
             return None if source is None else [source, *others]

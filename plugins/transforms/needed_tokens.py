@@ -26,15 +26,14 @@ def needed_tokens(analysis: Analysis, inputs: Sequence[ir.Value], op: Builder) -
     copier = _Copier(op, analysis, {analysis.batch: batch, analysis.length: length})
     biases = {mask: copier.bias_of(mask) for mask in analysis.masks.values()}
     hidden = op.constant(_HIDDEN)
-    for value in filter(
-        is_float, filter(analysis.is_embedding, inputs)
-    ):  # vast padding outweighs a weak mask
+    for value in filter(is_float, filter(analysis.is_embedding, inputs)):  # vast padding outweighs a mask
         hidden = op.Min(hidden, op.Mul(op.ReduceMax(op.Mul(value, value), keepdims=0), -_SCORE_OF_ONE))
     reasons = [
         op.Not(op.Less(op.ReduceMax(bias, axes=[1, 2], keepdims=0), hidden)) for bias in biases.values()
     ]
-    for weight in analysis.weights:
-        numbers = op.Add(op.Cast(copier.copy(weight), to=ir.DataType.FLOAT), np.zeros((1, 1, 1)))
+    for weight, is_negated in analysis.weights:
+        copy = op.Not(copier.copy(weight)) if is_negated else copier.copy(weight)
+        numbers = op.Add(op.Cast(copy, to=ir.DataType.FLOAT), np.zeros((1, 1, 1)))
         reasons.append(op.Squeeze(_any(op, op.Not(op.Equal(numbers, 0.0)), [2]), axes=[2]))
     positions = op.Range(0, op.Squeeze(length, axes=[0]), 1)
     for selection in analysis.selections:
@@ -49,7 +48,8 @@ def needed_tokens(analysis: Analysis, inputs: Sequence[ir.Value], op: Builder) -
             least = op.Where(op.Unsqueeze(needed, axes=[1]), least, -np.inf)
         is_blind = op.Not(op.Greater(op.ReduceMax(bias, axes=[3], keepdims=0), least))
         whole.append(op.Reshape(_any(op, is_blind, [1, 2]), [-1, 1]))
-    return functools.reduce(op.Or, whole, needed)
+    # A skipped token is filled in with the one before it, which must not be another item's.
+    return functools.reduce(op.Or, whole, op.Or(needed, op.Equal(positions, 0)))
 
 
 def _any(op: Builder, flags: ir.Value, axes: list[int]) -> ir.Value:

@@ -10,7 +10,8 @@ from .reading import Size, has_body, inputs_of, is_float, is_one_of, opset_of, p
 from .selection import Selection, selection_of
 
 _PRODUCTS = ("MatMul", "Gemm", "Conv", "Einsum")
-_MOVING = ("Transpose", "GatherElements", *RESHAPING)
+_MOVING = ("Transpose", "Expand", "GatherElements", *RESHAPING)
+_WEIGHING = {"Mul": {0: 1, 1: 0}, "Where": {1: 0, 2: 0}}  # for each input, the one that may cancel it
 _ON_WEIGHTS = ("Cast", "Identity", "Reshape")
 
 
@@ -43,11 +44,12 @@ class Analysis:
         self.hidden: set[ir.Value] = set()  # the values that a product of the inputs leads to
         self.masks: dict[ir.Node, Mask] = {}
         self.mask_inputs: set[ir.Value] = set()
-        self.weights: list[ir.Value] = []
+        self.weights: list[tuple[ir.Value, bool]] = []  # each with whether it is negated
         self.selections: list[Selection] = []
         self.spared: dict[ir.Value, set[Tokens]] = {}
         # For each value, the inputs whose numbers it depends on.
         self._fed_by = {value: frozenset([value]) for value in model.graph.inputs}
+        self._multiplied: set[ir.Value] = set()  # the inputs that lead straight to a product
         self._reads: dict[tuple[ir.Node, int], set[Tokens]] = {}
         for node in model.graph:
             self._follow(node)
@@ -70,13 +72,15 @@ class Analysis:
         return sizes_of(value)[:-1] == (self.batch, self.length)
 
     def is_embedding(self, value: ir.Value) -> bool:
-        """Return whether a value stands for tokens before the first layer, and is no mask."""
-        return value not in self.hidden and value not in self.mask_inputs
+        """Return whether a value stands for tokens before the first layer, and is not just a mask."""
+        return value not in self.hidden and (value not in self.mask_inputs or value in self._multiplied)
 
     def _follow(self, node: ir.Node) -> None:
         given = [] if is_one_of(node, "Shape", "Size") else inputs_of(node)
         fed = frozenset[ir.Value]().union(*(self._fed_by.get(value, ()) for value in given))
         self._fed_by |= dict.fromkeys(node.outputs, fed)
+        if node.op_type in _PRODUCTS and not self.hidden.intersection(given):
+            self._multiplied |= fed
         is_unknown = has_body(node) or node.domain
         if is_unknown or (fed and node.op_type in _PRODUCTS) or self.hidden.intersection(given):
             self.hidden.update(node.outputs)
@@ -144,11 +148,12 @@ class Analysis:
             if tokens := self._held(inputs[0], Tokens(0, selection.axis)):
                 self.selections.append(selection)
                 yield 0, tokens
-        elif is_one_of(node, "Mul") and ROWS not in self._spared_by(node):
-            for index, (x, weight) in enumerate((inputs, inputs[::-1])):
+        elif is_one_of(node, *_WEIGHING) and ROWS not in self._spared_by(node):
+            for index, weight_index in _WEIGHING[node.op_type].items():
+                x, weight = inputs[index], inputs[weight_index]
                 is_mask = self._fed_by.get(weight) and weight not in self.hidden
                 if is_mask and x in self.hidden and self.has_rows(x) and self.has_rows(weight):
-                    self.weights.append(weight)
+                    self.weights.append((weight, index == 2))
                     yield index, ROWS
 
     def _is_masked(self, weights: ir.Value) -> bool:

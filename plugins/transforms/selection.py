@@ -107,6 +107,8 @@ def _keeps_positions(node: ir.Node, axis: int, sources: Sources, selection: Sele
     pairs, size = list(zip(inputs_of(node), sources, strict=True)), sizes_of(node.outputs[0])[axis]
     if size == 1 or len({*pairs}) > len({*inputs_of(node)}):  # as where a value is multiplied by itself
         return False
+    if node.op_type == "Expand":  # which would spread the selection out again
+        return False
     if node.op_type == "Reshape" and sources[0] != axis:  # a 0 in its shape would copy another axis
         return False
     if node.op_type == "Reshape" and selection.may_be_empty:  # a -1 in its shape would then fail

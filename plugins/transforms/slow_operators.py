@@ -34,7 +34,7 @@ def _cubic_resize(node: ir.Node) -> Site | None:
     x, settings = inputs_of(node)[0], attributes(node)
     if settings.get("mode") != "cubic" or not is_float(x) or len(sizes_of(x)) != 4 or "axes" in settings:
         return None
-    if settings.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+    if settings.get("coordinate_transformation_mode", "").startswith("tf_"):
         return None
     if settings.get("keep_aspect_ratio_policy", "stretch") != "stretch":
         return None
@@ -51,11 +51,17 @@ def _cubic_resize(node: ir.Node) -> Site | None:
         inputs = [identity, *(own if value is target else value for value in node.inputs[1:])]
         return op.Squeeze(op.like(node, inputs).outputs[0], axes=[0, 1])
 
+    def is_resized(op: Builder, axis: int) -> ir.Value:
+        """ORT only copies an identity matrix that a scale over 1 leaves at its size."""
+        size, scale = op.Cast(op.size(x, axis), to=ir.DataType.FLOAT), op.Gather(target, axis)
+        return op.Not(op.And(op.Greater(scale, 1.0), op.Less(op.Mul(size, scale), op.Add(size, 1.0))))
+
     def guarded(shape: Sequence[int], op: Builder) -> ir.Value:
         leading = op.Slice(op.Shape(x), [0], [2]) if sizes else op.constant(np.ones(2))
         is_kept = op.Equal(op.Slice(target, [0], [2]), leading)
         conditions = [*is_large(op, x, shape), op.Gather(is_kept, 0), op.Gather(is_kept, 1)]
         conditions += (op.Less(op.size(x, axis), _MOST_GROWTH * shape[axis]) for axis in (2, 3))
+        conditions += (is_resized(op, axis) for axis in (2, 3) if not sizes)
         return guards.if_finite(
             node, lambda op: op.MatMul(matrix(op, 2), op.MatMul(x, matrix(op, 3))), op, conditions
         )
@@ -89,8 +95,12 @@ def _wide_pool(node: ir.Node) -> Site | None:
     def fast(op: Builder) -> ir.Value:
         return op.add(node.op_type, op.add(node.op_type, x, **along(0)).outputs[0], **along(1)).outputs[0]
 
-    # Which of a NaN and a number is larger depends on their order.
-    return Site([node], lambda _: {"by axis": partial(guards.if_finite, node, fast)})
+    def guarded(op: Builder) -> ir.Value:
+        reach = (window[0] - 1) * settings.get("dilations", [1])[0] - sum(settings.get("pads", [])[::2])
+        # Which of a NaN and a number is larger depends on their order.
+        return guards.if_finite(node, fast, op, [op.Greater(op.size(x, 2), max(0, reach))])
+
+    return Site([node], lambda _: {"by axis": guarded})
 
 
 def integer_conv_as_float(model: ir.Model, profiler: Profiler) -> int:

@@ -1,6 +1,5 @@
 """A model in onnx-ir, in the one form that rewrites meet. It takes a second to import."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,10 +8,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx_ir.passes.common import InlinePass, LiftConstantsToInitializersPass
 
-from policy_engine.model.onnx_files import MODEL_FILE, WEIGHTS_FILE
-
 _CONSTANTS_APART = 4  # the IR version from which an initializer that is also an input is a default
-_LEAST_EXTERNAL = 1024  # bytes; ORT needs sizes and axes in the model's own file
 
 
 def normalize(model: ir.Model) -> None:
@@ -49,17 +45,6 @@ def in_fixed_order(model: ir.Model) -> ir.Model:
             if mapping is not model.opset_imports or key in used:
                 mapping[key] = entry
     return model
-
-
-def serialize(model: ir.Model) -> bytes:
-    """Return the model's bytes. Weights that are in a file stay there."""
-    return bytes(ir.serde.serialize_model(model).SerializeToString())
-
-
-def save(model: ir.Model, folder: str) -> None:
-    """Write the weights one at a time, into a file beside the model's."""
-    path = os.path.join(folder, MODEL_FILE)
-    ir.save(model, path, external_data=WEIGHTS_FILE, size_threshold_bytes=_LEAST_EXTERNAL)
 
 
 def constant_of(value: ir.Value | None) -> NDArray[Any] | None:

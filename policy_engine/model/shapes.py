@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from policy_engine.model.graphs import inner_graphs
+from policy_engine.model.graphs import constant_of, inner_graphs
 from policy_engine.model.shape_values import CONTENTS, FEW, Size, combine, contents_of, evaluate
 
 _COMPARING = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
@@ -28,6 +28,8 @@ def infer_shapes(model: ir.Model, alike: Sequence[ir.Value] = ()) -> None:
     inference = _Inference(model)
     leading = [inference.new_size(), inference.new_size()]
     for value in model.graph.inputs:
+        if not isinstance(value.type, ir.TensorType):  # the elements of a sequence need not be alike
+            value.shape = None
         if value.shape is not None:
             sizes: list[Size | None] = [
                 size if isinstance(size, int) and size > 0 else None for size in value.shape
@@ -94,7 +96,7 @@ class _Inference:
             sizes = [
                 dim.dim_value if dim.dim_value > 0 else symbols.get(dim.dim_param) for dim in tensor.shape.dim
             ]
-            shapes.append(sizes if tensor.HasField("shape") else None)
+            shapes.append(_as_in_ort(node, sizes) if tensor.HasField("shape") else None)
         return shapes
 
     def _refined(self, node: ir.Node, found: Sizes | None) -> Sizes | None:
@@ -176,6 +178,23 @@ class _Inference:
             self._broadcasts[parts] = size = self.new_size()
             self._parts[size] = parts
         return self._broadcasts[parts]
+
+
+def _as_in_ort(node: ir.Node, sizes: Sizes) -> Sizes:
+    """Forget the sizes that ORT may round in another way than ONNX does."""
+    given = node.attributes
+    if node.op_type.endswith("Pool"):
+        is_dilated = max(given.get_ints("dilations", [1])) > 1 and given.get_string("auto_pad", "") != ""
+        return [*sizes[:2], *[None] * len(sizes[2:])] if given.get_int("ceil_mode") or is_dilated else sizes
+    if node.op_type not in ("Resize", "Upsample"):
+        return sizes
+    if len(node.inputs) > 3 and node.inputs[3]:
+        is_exact = [given.get_string("keep_aspect_ratio_policy", "stretch") == "stretch"] * len(sizes)
+    elif (scales := constant_of([*filter(None, node.inputs)][-1])) is not None and "axes" not in given:
+        is_exact = list(scales % 1 == 0)
+    else:
+        is_exact = [False] * len(sizes)
+    return [size if exact else None for size, exact in zip(sizes, is_exact, strict=False)]
 
 
 def _product(sizes: Iterable[Size | None]) -> Size | None:

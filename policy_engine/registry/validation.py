@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from policy_engine.registry.hooks import ModelProbe, Probe
-from policy_engine.types.declarations import Fact, Flag, Option, Provider, Transform, Wheel
+from policy_engine.types.declarations import Fact, Flag, Option, Provider, Rewrite, Transform, Wheel
 
 FACT_TYPES = ("text", "int", "float", "bool", "version", "set")
 POLICY_KEYWORDS = ("auto", "all")
@@ -45,6 +45,8 @@ def transform_fault(transform: object, plugin_of: Mapping[str, str]) -> str | No
         return f"gave transform '{transform.name}' no function as `applies` or `apply`"
     if transform.exact and transform.calibrates:
         return f"called transform '{transform.name}' exact, though it depends on samples"
+    if isinstance(transform, Rewrite) and not transform.exact:
+        return f"called rewrite '{transform.name}' lossy; declare it as a Transform"
     return None
 
 

@@ -56,6 +56,7 @@ class WorkerBenchmark:
         self._baseline: _Best
         self._best: _Best
         self._leaders: set[object] = set()  # the sources of the models that may yet win
+        self._first_memory: dict[str, int] = {}  # of each candidate, whose first trial has no rewrite
 
     def measure_baseline(self, session: RemoteSession) -> Trial:
         """Time the baseline, which is the first best. Raises WorkerError."""
@@ -70,6 +71,7 @@ class WorkerBenchmark:
             memory_bytes=session.call(worker_calls.peak_memory),
         )
         trial = self._with_figures(trial, rounds.ours)
+        self._first_memory[trial.candidate] = _host_memory(trial)
         self._checker.learn_variations(session)
         competes = context.baseline in context.plan.candidates and trial.status == Status.PASSED
         session = session if self._pool.one_at_a_time else self._reopened(session)
@@ -113,6 +115,10 @@ class WorkerBenchmark:
         while True:  # again only with one session fewer
             try:
                 return Outcome(self._measure(config, model, to_beat), lost=tuple(lost))
+            except _NoMemory as error:
+                return Outcome(
+                    self._blank(config, Status.OVER_LIMIT, str(error)), is_shortage=True, lost=tuple(lost)
+                )
             except WorkerError as error:
                 if error.is_out_of_memory and not self._pool.one_at_a_time:
                     self._pool.one_at_a_time = True
@@ -140,10 +146,11 @@ class WorkerBenchmark:
             self._time_near_miss(checked, config, session)
             return checked
         trial, blocks = self._timed(checked, session, to_beat)
+        self._first_memory.setdefault(trial.candidate, _host_memory(trial))
         if trial.cost is None or (to_beat is not None and trial.cost >= to_beat):
             return trial
         if context.rewrites_in(config) and (shortage := self._memory_shortage(trial)):
-            return replace(trial, status=Status.OVER_LIMIT, reason=shortage)
+            raise _NoMemory(shortage)
         if fault := checker.check_variations(config, session):
             return replace(checked, status=fault[0], reason=fault[1])
         best = self._best
@@ -154,9 +161,9 @@ class WorkerBenchmark:
         return trial
 
     def _memory_shortage(self, trial: Trial) -> str | None:
-        """Return why the host has no room for what a trial takes beyond the baseline, in every worker."""
+        """Return why the host has no room for what a trial's rewrites add, in every worker."""
         workers = max(1, int(str(self._context.facts.get("cpu.usable", 1))) // self._context.threads)
-        more = workers * ((trial.memory_bytes or 0) - (self._baseline.trial.memory_bytes or 0))
+        more = workers * (_host_memory(trial) - self._first_memory[trial.candidate])
         free = available_memory(LocalHost())
         if free is None or MEMORY_MARGIN * more <= free:
             return None
@@ -344,6 +351,14 @@ class WorkerBenchmark:
 
 class _NoInput(Exception):
     """The original runs none of the larger inputs."""
+
+
+class _NoMemory(Exception):
+    """The host has no room for what a rewrite adds."""
+
+
+def _host_memory(trial: Trial) -> int:
+    return (trial.memory_bytes or 0) - (trial.device_memory_bytes or 0)
 
 
 def _runner(session: RemoteSession, timer: Timer) -> Runner:

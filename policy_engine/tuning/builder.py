@@ -63,7 +63,7 @@ class ModelBuilder:
         self._opening: Opening | None = None  # of the model in that worker
         self._worker_folder = ""
         self._broken: set[str] = set()  # rewrites that failed
-        self._unfit: set[object] = set()  # the sources of models that cannot be loaded or saved
+        self._unfit: set[object] = set()  # each a source and a lossy transform, with which no rewrite works
         self._built: dict[tuple[object, tuple[str, ...]], _Built] = {}
 
     def __enter__(self) -> "ModelBuilder":
@@ -111,9 +111,8 @@ class ModelBuilder:
         candidate = context.candidate_of(config)
         base, lossy = self._base_of(candidate), [candidate.transform] if candidate.transform else []
         names = context.rewrites_for(candidate, base.info) if names is None else names
-        while (
-            names := [name for name in names if name not in self._broken]
-        ) and base.source not in self._unfit:
+        key = base.source, candidate.transform
+        while key not in self._unfit and (names := [name for name in names if name not in self._broken]):
             try:
                 return [name for name in self._build(base, [*names, *lossy]).applied if name in names]
             except NoModel as error:
@@ -121,9 +120,9 @@ class ModelBuilder:
                 if culprit and time.monotonic() < self._pool.deadline:
                     self.notes.append(f"The rewrite {culprit} was left out: {error.reason}.")
                 else:
-                    self.notes.append(f"No rewrite was tried: {error.reason}.")
+                    self.notes.append(f"No rewrite was tried on {candidate.name}: {error.reason}.")
                     self.is_settled &= not error.may_come
-                    self._unfit.add(base.source)
+                    self._unfit.add(key)
         return []
 
     def keep(self, config: Config, choices: Mapping[str, Any] | None = None) -> Artifact | None:

@@ -70,20 +70,18 @@ def check_replaced_nodes(path: str, feeds: Sequence[Feed]) -> str | None:
 
 @lru_cache(maxsize=1)  # each variation of the inputs asks again
 def _check_of(path: str) -> Callable[[Feed], str | None]:
-    import onnx_ir as ir
-
-    from policy_engine.model.graphs import serialize
+    from policy_engine.model import ir_files
     from policy_engine.model.replaced_nodes import isolate
 
     pipeline = _state.pipeline
     as_written = Settings(session={LEVEL: "disable"}, config={"session.disable_prepacking": "1"})
-    original, rewritten = pipeline.original(), ir.load(path)
+    original, rewritten = pipeline.original(), ir_files.load(path)
     reads, writes = isolate(original, rewritten)
     if not writes:
         return lambda _: "it has no new node to check"
     old, new = (
-        pipeline.open(serialize(original), as_written),
-        pipeline.open(serialize(rewritten), as_written, path),
+        pipeline.open(ir_files.serialize(original), as_written),
+        pipeline.open(ir_files.serialize(rewritten), as_written, path),
     )
 
     def check(feed: Feed) -> str | None:

@@ -64,8 +64,11 @@ def prepare(
     kept: list[Transform] = []
     dropped = {}
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        pipeline = Pipeline(best, SessionSpec(Candidate(CPU, CPU)), vocabulary.providers, folder)
-        pipeline.begin()  # the phone's ORT gets this far too, so this is what a rewrite has to beat
+        try:
+            pipeline = Pipeline(best, SessionSpec(Candidate(CPU, CPU)), vocabulary.providers, folder)
+            pipeline.begin()  # the phone's ORT gets this far too, so this is what a rewrite has to beat
+        except Exception as error:
+            return Shipment(best, [], {one.name: f"it failed: {error}" for one in offered})
         cost = _cost(pipeline.to_proto().SerializeToString(), folder, judge)
         for transform in offered:
             try:

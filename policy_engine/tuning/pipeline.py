@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from policy_engine.model import graphs
+from policy_engine.model import graphs, ir_files
 from policy_engine.model.onnx_files import MODEL_FILE
 from policy_engine.model.shapes import infer_shapes
 from policy_engine.model.workload import Feed
@@ -57,7 +57,7 @@ class Pipeline:
 
     def original(self) -> ir.Model:
         """Return a new copy of the model before any transform."""
-        model = graphs.in_fixed_order(ir.load(self._path))
+        model = graphs.in_fixed_order(ir_files.load(self._path))
         # In an old model every weight is an input too, and ORT keeps the inputs of those that it drops.
         for value in [value for value in model.graph.inputs if value.name not in self._inputs]:
             model.graph.inputs.remove(value)
@@ -72,24 +72,30 @@ class Pipeline:
     def apply(self, transform: Transform, samples: Sequence[Feed] = ()) -> int:
         """Apply a transform, and return how often it matched. For one on a ModelProto, that is 0 or 1."""
         if isinstance(transform, Rewrite):
-            if matches := int(transform.apply(self.model, self.profiler)):
+            matches = transform.apply(self.model, self.profiler)
+            if not isinstance(matches, int):
+                raise TypeError(f"it returned {type(matches).__name__}, not a count of matches")
+            if matches:
                 graphs.tidy(self.model)
                 infer_shapes(self.model)
             return matches
         result = transform.apply(self.to_proto(), *([list(samples)] if transform.calibrates else []))
         if result is not None and not isinstance(result, onnx.ModelProto):
             raise TypeError(f"it returned {type(result).__name__}, not a model or None")
-        self._adopt(self.model if result is None else ir.from_proto(result))
+        try:
+            self._adopt(self.model if result is None else ir_files.from_proto(result, self._folder))
+        except ir.serde.SerdeError as error:  # whose own message names only the graph
+            raise ValueError(f"it returned a broken model: {error.__cause__}") from None
         return result is not None
 
     def to_proto(self) -> onnx.ModelProto:
         """Return the model with all its weights."""
-        proto = ir.serde.serialize_model(self._finished())
+        proto = ir_files.to_proto(self._finished())
         onnx.load_external_data_for_model(proto, self._folder)
         return proto
 
     def save(self, folder: str) -> None:
-        graphs.save(self._finished(), folder)
+        ir_files.save(self._finished(), folder)
 
     def _adopt(self, model: ir.Model) -> None:
         graphs.normalize(model)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from policy_engine.facts.usage import ALL_THREADS, waited
-from policy_engine.model import graphs
+from policy_engine.model import graphs, ir_files
 from policy_engine.model.workload import Feed
 from policy_engine.runtime.settings import LEVEL, THREADS
 from policy_engine.types.declarations import Scalar, Settings
@@ -70,7 +70,7 @@ class Profiler:
 
     def answers(self, model: ir.Model, feeds: Sequence[Feed]) -> list[list[Any]]:
         graphs.tidy(model)
-        session = self._open(graphs.serialize(model), _ONCE)
+        session = self._open(ir_files.serialize(model), _ONCE)
         return [session.run(None, feed) for feed in feeds]
 
     def seconds(self, model: ir.Model, feed: Feed) -> float:
@@ -78,7 +78,7 @@ class Profiler:
         graphs.tidy(model)
         quickest = math.inf
         with contextlib.suppress(Exception):
-            session = self._open(graphs.serialize(model), Settings())
+            session = self._open(ir_files.serialize(model), Settings())
             for _ in range(_MOST_BLOCKS):
                 times, waited_before = list[float](), waited(ALL_THREADS)
                 while len(times) < _LEAST_RUNS or sum(times) < _BLOCK_SECONDS:
@@ -98,7 +98,7 @@ class Profiler:
         graphs.tidy(model)
         settings = Settings(session={**_AS_WRITTEN.session, **recording}, config=_AS_WRITTEN.config)
         try:
-            session = self._open(graphs.serialize(model), settings)
+            session = self._open(ir_files.serialize(model), settings)
             for feed in self.feeds:
                 session.run(None, feed)
         except Exception:  # some models only run optimized

@@ -199,7 +199,8 @@ class Search:
             self._tried[config] = self._measure(config, label, best_cost and best_cost * (1 - TIE))
         trial = self._tried[config]
         added = [rewrite for rewrite in rewrites if rewrite not in held.transforms]
-        if len(added) == 1 and trial.status == Status.WRONG_OUTPUT:
+        is_at_fault = trial.status == Status.WRONG_OUTPUT or trial.status == Status.OVER_LIMIT != held.status
+        if len(added) == 1 and is_at_fault:
             self.notes.append(f"The rewrite {added[0]} was left out on {name}: {trial.reason}.")
         if not is_new or (cost := cost_of(trial)) is None:
             return math.inf

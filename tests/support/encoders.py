@@ -8,7 +8,7 @@ from tests.support.nets import Net
 WIDTH, HEADS, WORDS, LONGEST = 16, 2, 50, 40
 LOWEST = np.finfo(np.float32).min
 MASKS = ("added", "weak", "infinite", "expanded", "filled", "causal", "window")
-ENDS = ("first", "last", "first two", "mean")
+ENDS = ("first", "last", "first two", "mean", "largest", "largest of the filled")
 
 
 class Encoder(Net):
@@ -69,6 +69,10 @@ class Encoder(Net):
         if kind == "mean":
             weights = self.add("Cast", self.with_axes("Unsqueeze", "mask", [2]), to=TensorProto.FLOAT)
             return self.with_axes("ReduceSum", self.either_way("Mul", value, weights), [1], keepdims=0)
+        if kind in ("largest", "largest of the filled"):
+            is_hidden = self.add("Equal", self.with_axes("Unsqueeze", "mask", [2]), np.int64(0))
+            choice = (self.add("Not", is_hidden), value, -9) if kind == "largest" else (is_hidden, -9, value)
+            return self.with_axes("ReduceMax", self.add("Where", *choice), [1], keepdims=0)
         if kind == "first two":
             return self.add("Slice", value, np.int64([0]), np.int64([2]), np.int64([1]))
         return self.add("Gather", value, np.int64(0 if kind == "first" else -1), axis=1)
@@ -88,6 +92,7 @@ class Encoder(Net):
         right = np.arange(12) < np.array([[12], [3], [5], [1]])
         holes, no_token, twos = self.random.random((4, 12)) < 0.4, right * [[1], [1], [0], [1]], right * 2
         masks = [right, right[:, ::-1], holes, no_token, twos, -1 * right, right[1:2], np.zeros((2, 3))]
+        masks += [no_token[:, ::-1]]
         masks += [np.ones(shape) for shape in ((3, 7), (1, 1), (0, 5), (2, 0))]
         return [*map(self.feed, masks), *(self.feed(right[::-1], shape) for shape in ((1, 12), (4, 1)))]
 

@@ -68,6 +68,8 @@ class Net:
         settings = {"group": group, "strides": self.random.integers(1, 3, axes).tolist()}
         if self.pick(True, False) if padded is None else padded:
             pads = [1, *self.random.integers(0, 3, 2 * axes - 1).tolist()]
+            if padded:  # but not so far that the padding alone holds the kernel
+                sizes = [size + sum(pads[axis::axes]) for axis, size in enumerate(sizes)]
             same = {"auto_pad": self.pick("SAME_UPPER", "SAME_LOWER")}
             settings |= self.pick({"pads": pads}, {"pads": pads, "dilations": [2] * axes}, same)
         else:

@@ -62,9 +62,9 @@ def transform(name):
     return load_registry().vocabulary.transforms[name]
 
 
-def for_the_cpu():
+def for_the_cpu(lossy=None):
     declared = load_registry().vocabulary.transforms.values()
-    return [one.name for one in declared if isinstance(one, Rewrite) and one.suits(Target("cpu", {}))]
+    return [one.name for one in declared if isinstance(one, Rewrite) and one.suits(Target("cpu", {}, lossy))]
 
 
 def rewrite(model, names, feeds=(), level="disable", seed=0, choices=None):
@@ -77,7 +77,8 @@ def rewrite(model, names, feeds=(), level="disable", seed=0, choices=None):
         pipeline.profiler = EagerProfiler(pipeline.open, folder, feeds)
         pipeline.profiler.seed = seed
         pipeline.begin(choices)
-        applied = apply_in_order([one for one in map(transform, names) if one.applies(info)], pipeline.apply)
+        fitting = [one for one in map(transform, names) if one.applies(info)]
+        applied = apply_in_order(fitting, lambda one: pipeline.apply(one, feeds))
         return Rewritten(pipeline.to_proto(), applied, pipeline.profiler.choices)
 
 
@@ -129,7 +130,8 @@ def assert_same_answers(original, rewritten, feeds, share_of_peak=1e-5):
             for ours, theirs in zip(after.run(None, feed), expected, strict=True):
                 assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
                 peak = np.abs(theirs).max(where=np.isfinite(theirs), initial=0)
-                np.testing.assert_allclose(ours, theirs, rtol=0, atol=share_of_peak * peak, err_msg=level)
+                most = share_of_peak and max(share_of_peak * peak, 5e-7)  # a sigmoid near 0 is all rounding
+                np.testing.assert_allclose(ours, theirs, rtol=0, atol=most, err_msg=level)
 
 
 def nodes_that_run(model, feed, folder):

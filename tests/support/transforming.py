@@ -30,6 +30,15 @@ def _shifted(model, samples=None):
     return _without_ballast(model)
 
 
+def _with_less_ballast(model):
+    """Lossy, and a little faster. It raises where a rewrite has removed the ballast."""
+    from onnx import numpy_helper
+
+    size = next(each for each in model.graph.initializer if each.name == "size")
+    size.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(size) * 4 // 5, "size"))
+    return model
+
+
 def _with_more_ballast(model):
     """Exact, and slow: it adds a vast matrix times zero."""
     from onnx import parser
@@ -116,5 +125,6 @@ def ort_policy_transforms():
         *(Transform(name=name, exact=True, applies=fits(name), apply=REWRITES[name]) for name in REWRITES),
         Transform(name="shift", exact=False, applies=lambda _: True, apply=_shifted),
         Transform(name="fit", exact=False, applies=lambda _: True, apply=_shifted, calibrates=True),
+        Transform(name="fussy", exact=False, applies=lambda _: True, apply=_with_less_ballast),
         Transform(name="abort", exact=False, applies=lambda _: True, apply=REWRITES["crashes"]),
     ]

@@ -107,13 +107,14 @@ def test_a_rewrite_that_takes_much_memory_says_so(start):
 def test_a_rewrite_obeys_max_memory(start):
     session = start("hoard", require={"max_memory": "256MiB"})
     assert (session.decision.candidate, applied(session)) == ("cpu", [])
-    assert "hoard" in session.decision.trials[0].variants
+    assert "The rewrite hoard was left out on cpu" in session.decision.explain()
 
 
 def test_a_rewrite_obeys_the_free_memory_of_the_host(start, monkeypatch):
     monkeypatch.setattr("policy_engine.tuning.benchmark.available_memory", lambda _: 2**27)
     session = start("hoard")
-    assert (applied(session), session.decision.trials[0].variants) == ([], {"hoard": None})
+    assert (applied(session), session.decision.provisional) == ([], True)
+    assert "MiB more than the original, and 128 MiB are free" in session.decision.explain()
 
 
 def test_a_losing_model_is_deleted_before_the_next_is_tried(start, cache_dir, monkeypatch):
@@ -161,6 +162,13 @@ def test_a_lossy_transform_that_crashes_or_is_not_measured_gives_way(start):
     rule = {"prefer": ["small", "cpu"], "candidates": {"small": lossy(transform="abort")}}
     assert statuses(start(**rule).decision) == {"small": "crashed", "cpu": "chosen"}
     assert statuses(start(measure=False, **rule).decision) == {"small": "skipped", "cpu": "chosen"}
+
+
+def test_a_lossy_transform_that_fails_after_a_rewrite_leaves_it_to_other_candidates(start):
+    rule = {"prefer": ["cpu", "small"], "candidates": {"small": lossy(transform="fussy")}}
+    decision = start("lighten", **rule).decision
+    assert list(trial_of(decision, "cpu").transforms) == ["lighten"]
+    assert "No rewrite was tried on small: fussy" in decision.explain()
 
 
 def test_samples_that_calibrate_do_not_judge(start, tmp_path, monkeypatch):

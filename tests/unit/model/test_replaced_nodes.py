@@ -3,7 +3,7 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from policy_engine.model.graphs import serialize
+from policy_engine.model.ir_files import serialize
 from policy_engine.model.replaced_nodes import NEW, isolate
 from policy_engine.runtime.ort import import_ort
 

@@ -56,3 +56,23 @@ def test_sizes_are_followed_through_the_graphs_own_arithmetic():
             y = Reshape(x, target) }""")
     )
     assert tuple(shapes["y"]) == (*shapes["same"][:2], 2, 3)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        'Resize(x, "", scales)',
+        "MaxPool<kernel_shape = [2, 2], strides = [3, 3], pads = [1, 1, 1, 1], ceil_mode = 1>(x)",
+        'MaxPool<kernel_shape = [3, 3], dilations = [2, 2], auto_pad = "SAME_UPPER">(x)',
+    ],
+)
+def test_no_size_is_taken_from_onnx_where_ort_rounds_otherwise(node):
+    graph = f"g (float[1,2,20,20] x) => (float[] y) <float[4] scales = {{1, 1, 1.3, 2}}> {{ y = {node} }}"
+    sizes = inferred(parsed(graph))["y"]
+    assert sizes[:2] == (1, 2)
+    assert not isinstance(sizes[2], int)
+
+
+def test_the_elements_of_a_sequence_share_no_size():
+    graph = "g (seq(float[n,4]) x) => (float[] y) <int64 at = {0}> { y = SequenceAt(x, at) }"
+    assert inferred(parsed(graph))["y"] is None

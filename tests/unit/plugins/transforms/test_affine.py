@@ -121,3 +121,11 @@ def test_a_large_mean_after_a_convolution_is_subtracted_before_it_is_scaled():
     feed = {"x": np.float32(net.random.normal(200.1, 0.002, (1, 4, 9, 9)))}
     (ours,), (theirs,) = (session(one).run(None, feed) for one in (rewrite(model, BOTH).model, model))
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_an_image_with_no_pixels_is_taken_as_before(seed):
+    net = Net(seed, opset=13)
+    model = net.model(net.conv(net.add("Add", "x", 1)))
+    feeds = [{"x": np.ones((1, 4, *sides), np.float32)} for sides in ((9, 9), (0, 9), (9, 0))]
+    assert_same_answers(model, rewrite(model, ["affine-as-conv"]).model, feeds)

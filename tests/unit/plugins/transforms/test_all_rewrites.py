@@ -16,6 +16,7 @@ from tests.support.rewriting import (
     for_the_cpu,
     matches_in,
     rewrite,
+    session,
 )
 
 EXAMPLES = {
@@ -172,3 +173,18 @@ def test_real_models_answer_as_before(model, expected):
     result = rewrite(path, for_the_cpu(), feeds, level="basic")
     assert expected <= set(result.applied)
     assert_same_answers(path, result.model, feeds, 1e-3)
+
+
+@pytest.mark.external
+@pytest.mark.parametrize(
+    ("name", "lossy"),
+    [("magika", "fp16"), ("magika", "int8"), *(("encoder", one) for one in ("fp16", "int8", "int8-static"))],
+)
+def test_a_lossy_transform_takes_the_model_that_its_rewrites_make(name, lossy):
+    net = Encoder(2)
+    model, feed = net.model(net.end(net.encoded())), net.feeds()[0]
+    if name != "encoder":
+        model, feed = str(testbed.fetch(name)), testbed.feeds(name)
+    result = rewrite(model, [*for_the_cpu(lossy), lossy], [feed], level="basic")
+    assert result.applied[-1] == lossy != result.applied[0]
+    assert np.isfinite(session(result.model, "ORT_ENABLE_ALL").run(None, feed)[0]).all()

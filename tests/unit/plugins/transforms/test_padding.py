@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from tests.support.encoders import ENDS, MASKS, WIDTH, Encoder
 from tests.support.rewriting import assert_left_alone, assert_same_answers, check, nodes_that_run, rewrite
@@ -29,7 +29,7 @@ def test_it_follows_the_other_rules_on_rows(seed, mask):
 
 
 @pytest.mark.parametrize("mask", ["added", "weak", "filled", "causal", "window"])
-@pytest.mark.parametrize("end", ["first", "mean"])
+@pytest.mark.parametrize("end", ["first", "mean", "largest", "largest of the filled"])
 def test_only_the_real_tokens_are_computed(mask, end, tmp_path):
     net = Encoder(mask=mask)
     feed = net.feeds()[0]
@@ -72,6 +72,17 @@ def test_what_the_padding_holds_reaches_the_output_as_before(padding, mask):
     clean, spoilt = net.feeds()[0], net.feeds()[0]
     spoilt["ids"][spoilt["mask"] == 0] = padding
     check(net.model(net.end(net.encoded())), "skip-padding", [clean, spoilt], 1e-3)
+
+
+def test_a_mask_that_is_read_from_the_embeddings_leaves_their_nan_in_place():
+    net = Encoder(2, mask="weak", embedded=True)
+    net.inputs.pop()
+    is_real = net.add("Greater", net.add("Gather", "ids", np.int64(0), axis=2), -5)
+    net.nodes.append(helper.make_node("Cast", [is_real], ["mask"], to=TensorProto.INT64))
+    feeds = [net.feeds()[0], net.feeds()[0]]
+    for feed, padding in zip(feeds, (-6, np.nan), strict=True):
+        feed["ids"][feed.pop("mask") == 0] = padding
+    check(net.model(net.end(net.encoded())), "skip-padding", feeds)
 
 
 def mixing(net, value, how):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support.encoders import WIDTH, Encoder
+from tests.support.nets import Net
 from tests.support.rewriting import assert_left_alone, check, nodes_that_run
 
 
@@ -62,3 +63,13 @@ def test_a_node_that_mixes_the_selected_axis_stops_it(op):
     assert_left_alone(
         net.model(net.end(net.add(op, net.linear(net.embeddings), *scale, axis=1))), "hoist-selection"
     )
+
+
+@pytest.mark.parametrize("op", ["Squeeze", "Expand"])
+def test_a_node_whose_shape_would_change_stops_it(op):
+    net = Net(opset=13)
+    net.inputs = [net.describe("x", [1, 12, 16])]
+    value = net.add(
+        op, net.add("MatMul", "x", net.numbers(16, 8)), *[np.int64([3, 12, 8])] * (op == "Expand")
+    )
+    assert_left_alone(net.model(net.add("Gather", value, np.int64(0), axis=-2)), "hoist-selection")

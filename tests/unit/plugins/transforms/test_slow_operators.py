@@ -68,6 +68,14 @@ def test_a_cubic_resize_becomes_two_products(seed, tmp_path):
     assert runs("MatMul", check(model, "resize-as-matmul", feeds), feeds[0], tmp_path)
 
 
+def test_an_axis_that_keeps_its_size_under_a_scale_is_still_interpolated():
+    net = Net(opset=13)
+    model = net.model(net.add("Resize", "x", "", [1, 1, 1.1, 1.1], mode="cubic"))
+    check(
+        model, "resize-as-matmul", feeds_of(net, (1, 4, 20, 20), (1, 4, 9, 40), (1, 4, 40, 9), (9, 4, 9, 9))
+    )
+
+
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 def test_other_resizes_stay(mode):
     net = Net(opset=13)
@@ -87,6 +95,12 @@ def test_a_wide_pool_goes_axis_by_axis(seed):
     settings |= net.pick({}, padded, {"auto_pad": "SAME_LOWER"})
     settings |= {"count_include_pad": net.pick(0, 1)} if op == "AveragePool" else {}
     assert check(net.model(net.add(op, "x", **settings)), "separate-pool", net.feeds()).all_ops.count(op) == 3
+
+
+def test_a_pool_with_no_result_does_not_raise():
+    net = Net(opset=13)
+    feeds = feeds_of(net, (1, 4, 20, 20), (1, 4, 4, 20), (1, 4, 20, 4))
+    check(net.model(net.add("MaxPool", "x", kernel_shape=[5, 5])), "separate-pool", feeds)
 
 
 def test_a_pool_whose_indices_are_read_stays():
