@@ -25,7 +25,7 @@ MODELS = {  # a name in the testbed, or a function that makes a model
     "hard-swish": "ocr_cls",
     "fold-affine": "ocr_rec",
     "affine-as-conv": "ocr_rec",
-    "scalar-constant": "pitch",
+    "spread-constant": "pitch",
     "simplify-shapes": "sst2",
     "one-hot-as-gather": "magika",
     "hoist-selection": "sst2",

@@ -96,12 +96,12 @@ _REWRITES = (
         apply=_lazy("affine.affine_as_conv"),
     ),
     Rewrite(
-        name="scalar-constant",
-        doc="Makes a constant of one element a scalar, where ORT would broadcast it element by element.",
+        name="spread-constant",
+        doc="Spreads a constant over a short last axis, along which ORT would broadcast it in short steps.",
         group="fusion",
         applies=_with(_WEIGHTED_OPERATORS, _ARITHMETIC),
         suits=_on_cpu,
-        apply=_lazy("constants.scalar_constant"),
+        apply=_lazy("constants.spread_constant"),
     ),
     Rewrite(
         name="simplify-shapes",

@@ -1,5 +1,8 @@
 """Rules for work on constants that ORT does again in every run."""
 
+import math
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
@@ -8,6 +11,10 @@ from policy_engine.plugin import Profiler, constant_of
 from . import guards
 from .editing import Branch, Builder, replace_nodes
 from .reading import floats, inputs_of, is_constant, is_float, private_producer, producer, sizes_of
+
+_SHORT, _LONG = range(1, 5), range(16, 2**13)  # the sizes of a last axis, and of the one before it
+_FEW = 2**9  # elements along the fixed axes; fewer take no time to speak of
+_MOST_SPREAD = 2**15  # elements of a constant, which should stay in the cache
 
 
 def half_as_float(model: ir.Model, _: Profiler) -> int:
@@ -29,19 +36,28 @@ def _relu(node: ir.Node) -> Branch | None:
     return (lambda op: op.Relu(node.inputs[0])) if is_relu else None
 
 
-def scalar_constant(model: ir.Model, _: Profiler) -> int:
-    return replace_nodes(model, _with_scalar, "Add", "Sub", "Mul", "Div", since=7)
+def spread_constant(model: ir.Model, _: Profiler) -> int:
+    return replace_nodes(model, _with_spread_constant, "Add", "Sub", "Mul", "Div", since=7)
 
 
-def _with_scalar(node: ir.Node) -> Branch | None:
-    """Where two operands end in an axis of size 1, ORT goes through them one element at a time."""
+def _with_spread_constant(node: ir.Node) -> Branch | None:
+    """ORT makes one call for each run of elements over which both operands keep their stride."""
     x, other = sorted(inputs_of(node), key=is_constant)
-    is_long = sizes_of(x)[-1:] == (1,) and {*sizes_of(x)[1:]} > {1}
-    if not is_long or {*sizes_of(other)} != {1} or len(sizes_of(other)) > len(sizes_of(x)):
+    sizes, own = sizes_of(x), sizes_of(other)
+    shape: tuple[Any, ...]
+    if len(sizes) < max(2, len(own)) or sizes[-1] not in _SHORT or not is_constant(other):
         return None
-    if (number := floats(other)) is None:
+    if math.prod(size for size in sizes if isinstance(size, int)) < _FEW:
         return None
-    operands = [x if value is x else number.reshape(()) for value in node.inputs]
+    if sizes[-1] == 1 and {*own} <= {1}:
+        shape = (1,) * len(sizes)  # ORT then passes over the last axis
+    elif sizes[-1] != 1 and isinstance(sizes[-2], int) and sizes[-2] in _LONG and {*own[-2:]} - {1}:
+        shape = (*own[:-2], *sizes[-2:])
+    else:
+        return None
+    if shape == own or math.prod(shape) > _MOST_SPREAD or (numbers := floats(other)) is None:
+        return None
+    operands = [x if value is x else np.broadcast_to(numbers, shape) for value in node.inputs]
     return lambda op: op.add(node.op_type, *operands).outputs[0]
 
 

@@ -159,7 +159,7 @@ def test_stored_choices_make_the_same_bytes_without_traffic(kind):
         ("ocr_det", {"hard-swish", "fold-affine", "affine-as-conv"}),
         ("ocr_rec", {"hard-swish", "fold-affine", "affine-as-conv"}),
         ("piper", {"fast-conv", "conv-2d"}),
-        ("pitch", {"scalar-constant", "widen-conv"}),
+        ("pitch", {"spread-constant", "widen-conv"}),
         ("vad", {"conv-2d"}),
         ("yolox", {"fast-conv", "separate-pool"}),
         pytest.param("dinov2", {"fold-shapes"}, marks=pytest.mark.long),

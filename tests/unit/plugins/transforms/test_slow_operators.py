@@ -178,11 +178,28 @@ def test_float16_weights_are_widened_once():
     assert check(model, "half-as-float", net.feeds(), 1e-3).ops == ["Cast", "Conv", "Relu", "Conv", "Cast"]
 
 
-def test_a_constant_of_one_element_becomes_a_scalar():
-    net = with_inputs(Net(opset=13), x=[None, 5, 7, 1])
-    model = net.model(net.add("MatMul", net.add("Sub", [[2]], "x"), [[3]]))
-    result = check(model, "scalar-constant", feeds_of(net, (2, 5, 7, 1), (0, 5, 7, 1)))
-    assert sorted(len(tensor.dims) for tensor in result.model.graph.initializer) == [0, 2]
+@pytest.mark.parametrize(
+    ("last", "constant", "spread"),
+    [
+        (1, (), (1, 1, 1, 1)),
+        (1, (1,), (1, 1, 1, 1)),
+        (3, (3,), (120, 3)),
+        (2, (1, 5, 120, 1), (1, 5, 120, 2)),
+        (3, (1,), None),
+        (3, (5, 1, 1), None),
+        (1, (3,), None),
+        (1, (1,) * 5, None),
+        (9, (9,), None),
+    ],
+)
+def test_a_constant_is_spread_over_a_short_last_axis(last, constant, spread):
+    net = with_inputs(Net(last, opset=13), x=[None, 5, 120, last])
+    model = net.model(net.either_way("Sub", net.numbers(*constant), net.add("MatMul", "x", np.eye(last))))
+    if not spread:
+        assert_left_alone(model, "spread-constant")
+    else:
+        result = check(model, "spread-constant", feeds_of(net, (2, 5, 120, last), (0, 5, 120, last)))
+        assert spread in [tuple(tensor.dims) for tensor in result.model.graph.initializer]
 
 
 @pytest.mark.parametrize("first", [0, 1])
