@@ -82,6 +82,9 @@ def _wide_pool(node: ir.Node) -> Site | None:
     window = settings["kernel_shape"]
     if len(window) != 2 or min(window) < _WIDE_POOL or len(node.outputs) > 1 or not is_float(x):
         return None
+    pads, is_same = settings.get("pads", [0] * 4), settings.get("auto_pad", "").startswith("SAME")
+    if settings.get("count_include_pad") and (is_same or settings.get("ceil_mode") or pads[:2] != pads[2:]):
+        return None  # ORT 1.24 counts an uneven padding in its own way
 
     def along(axis: int) -> dict[str, Any]:
         neutral = {"kernel_shape": 1, "strides": 1, "dilations": 1, "pads": 0}
@@ -96,7 +99,7 @@ def _wide_pool(node: ir.Node) -> Site | None:
         return op.add(node.op_type, op.add(node.op_type, x, **along(0)).outputs[0], **along(1)).outputs[0]
 
     def guarded(op: Builder) -> ir.Value:
-        reach = (window[0] - 1) * settings.get("dilations", [1])[0] - sum(settings.get("pads", [])[::2])
+        reach = (window[0] - 1) * settings.get("dilations", [1])[0] - sum(pads[::2])
         # Which of a NaN and a number is larger depends on their order.
         return guards.if_finite(node, fast, op, [op.Greater(op.size(x, 2), max(0, reach))])
 

@@ -30,7 +30,7 @@ def test_a_size_is_the_same_wherever_it_stands_in_every_run(seed, mask):
     model = net.model(*names)
     shapes, running, runs = inferred(net.model(*names)), session(model), 0
     assert None not in shapes.values()
-    for feed in net.feeds():
+    for feed in (feed for feed in net.feeds() if feed["ids"].size):  # old ORT does not reduce an empty value
         try:
             values = running.run(None, feed)
         except Exception:
@@ -61,7 +61,7 @@ def test_sizes_are_followed_through_the_graphs_own_arithmetic():
 @pytest.mark.parametrize(
     "node",
     [
-        'Resize(x, "", scales)',
+        "Resize(x, scales, scales)",  # the region is not read in this mode
         "MaxPool<kernel_shape = [2, 2], strides = [3, 3], pads = [1, 1, 1, 1], ceil_mode = 1>(x)",
         'MaxPool<kernel_shape = [3, 3], dilations = [2, 2], auto_pad = "SAME_UPPER">(x)',
     ],
