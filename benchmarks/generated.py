@@ -7,14 +7,15 @@ from tests.support.nets import Net
 
 
 def _net(shape, dtype=np.float32):
-    net = Net(opset=17, dtype=dtype)
+    net = Net(opset=18, dtype=dtype)
     net.inputs = [net.describe("x", [None, *shape[1:]])]
     return net, {"x": net.random.standard_normal(shape).astype(dtype)}
 
 
 def _conv(net, x, outputs, inputs, taps, **settings):
     kernel = net.numbers(outputs, inputs, *taps) / np.sqrt(inputs * np.prod(taps))
-    return net.add("Relu", net.add("Conv", x, kernel, pads=[size // 2 for size in taps] * 2, **settings))
+    pads = [size // 2 for size in taps] * 2
+    return net.add("Relu", net.add("Conv", x, kernel, net.numbers(outputs) / 10, pads=pads, **settings))
 
 
 def spectrogram():

@@ -26,7 +26,7 @@ MODELS = {  # a name in the testbed, or a function that makes a model
     "fold-affine": "ocr_rec",
     "affine-as-conv": "ocr_rec",
     "spread-constant": "pitch",
-    "simplify-shapes": "sst2",
+    "simplify-shapes": "gpt2",
     "one-hot-as-gather": "magika",
     "hoist-selection": "sst2",
     "skip-padding": "rerank",

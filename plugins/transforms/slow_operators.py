@@ -83,8 +83,8 @@ def _wide_pool(node: ir.Node) -> Site | None:
     if len(window) != 2 or min(window) < _WIDE_POOL or len(node.outputs) > 1 or not is_float(x):
         return None
     pads, is_same = settings.get("pads", [0] * 4), settings.get("auto_pad", "").startswith("SAME")
-    if settings.get("count_include_pad") and (is_same or settings.get("ceil_mode") or pads[:2] != pads[2:]):
-        return None  # ORT 1.24 counts an uneven padding in its own way
+    if settings.get("count_include_pad") and (is_same or settings.get("ceil_mode") or any(pads)):
+        return None  # ORT 1.24 may count one axis's padding for the other
 
     def along(axis: int) -> dict[str, Any]:
         neutral = {"kernel_shape": 1, "strides": 1, "dilations": 1, "pads": 0}

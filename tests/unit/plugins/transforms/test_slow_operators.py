@@ -94,12 +94,10 @@ def test_a_wide_pool_goes_axis_by_axis(seed):
     }
     padded = {"pads": net.random.integers(0, 5, 4).tolist(), "ceil_mode": net.pick(0, 1)}
     settings |= net.pick({}, padded, {"auto_pad": "SAME_LOWER"})
-    if op == "AveragePool" and net.pick(True, False):
-        settings = {"kernel_shape": settings["kernel_shape"], "pads": [2, 3, 2, 3], "count_include_pad": 1}
     assert check(net.model(net.add(op, "x", **settings)), "separate-pool", net.feeds()).all_ops.count(op) == 3
 
 
-def test_an_average_that_counts_an_uneven_padding_stays():
+def test_an_average_that_counts_its_padding_stays():
     net = Net(opset=19)
     pooled = net.add("AveragePool", "x", kernel_shape=[6, 7], pads=[1, 2, 3, 4], count_include_pad=1)
     assert_left_alone(net.model(pooled), "separate-pool", net.feeds())
