@@ -11,10 +11,8 @@ from policy_engine.errors import PolicyEngineError
 from policy_engine.model.watched_files import read_unchanged
 from policy_engine.model.workload import Feed
 from policy_engine.registry.plugins import load_registry
-from policy_engine.runtime.settings import LEVEL
 from policy_engine.tuning.accuracy import compare, right_answer
 from policy_engine.tuning.worker_calls import Opening, load_providers, spare_the_disk
-from policy_engine.types.declarations import Settings
 from policy_engine.types.plan import Accuracy
 
 if TYPE_CHECKING:
@@ -72,16 +70,16 @@ def check_replaced_nodes(path: str, feeds: Sequence[Feed]) -> str | None:
 def _check_of(path: str) -> Callable[[Feed], str | None]:
     from policy_engine.model import ir_files
     from policy_engine.model.replaced_nodes import isolate
+    from policy_engine.tuning.profiler import UNPREPARED
 
     pipeline = _state.pipeline
-    as_written = Settings(session={LEVEL: "disable"}, config={"session.disable_prepacking": "1"})
     original, rewritten = pipeline.original(), ir_files.load(path)
     reads, writes = isolate(original, rewritten)
     if not writes:
         return lambda _: "it has no new node to check"
     old, new = (
-        pipeline.open(ir_files.serialize(original), as_written),
-        pipeline.open(ir_files.serialize(rewritten), as_written, path),
+        pipeline.open(ir_files.serialize(original), UNPREPARED),
+        pipeline.open(ir_files.serialize(rewritten), UNPREPARED, path),
     )
 
     def check(feed: Feed) -> str | None:

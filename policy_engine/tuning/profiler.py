@@ -21,7 +21,8 @@ from policy_engine.types.declarations import Scalar, Settings
 Choices = Mapping[str, Any]  # what rewrites chose by measuring, as JSON: it makes the same model again
 _LEAST_RUNS, _BLOCK_SECONDS = 4, 0.02
 _MOST_BLOCKS, _MOST_WAITING = 5, 0.2  # a new session's threads may share one core for a while
-_AS_WRITTEN = Settings(session={LEVEL: "disable"}, config={"session.disable_prepacking": "1"})
+# Every node as it is written, and no second copy of the weights.
+UNPREPARED = Settings(session={LEVEL: "disable"}, config={"session.disable_prepacking": "1"})
 _ONCE = Settings(session={THREADS: 1})
 
 
@@ -96,7 +97,7 @@ class Profiler:
             "profile_file_prefix": os.path.join(self._folder, "profile"),
         }
         graphs.tidy(model)
-        settings = Settings(session={**_AS_WRITTEN.session, **recording}, config=_AS_WRITTEN.config)
+        settings = Settings(session={**UNPREPARED.session, **recording}, config=UNPREPARED.config)
         try:
             session = self._open(ir_files.serialize(model), settings)
             for feed in self.feeds:
