@@ -116,6 +116,8 @@ def gunicorn(versions, threads, tmp_path_factory):
         environment |= {
             TAG: str(folder),
             "APP_THREADS": str(threads),
+            # Otherwise glibc keeps some freed copies of the weights, and how many is a matter of chance.
+            "MALLOC_MMAP_THRESHOLD_": str(2**17),
             "XDG_RUNTIME_DIR": str(folder),  # for gunicorn's control socket
             "ORT_POLICY": str(folder / "policy.yaml"),
             "ORT_POLICY_CACHE_DIR": str(folder / "cache"),
