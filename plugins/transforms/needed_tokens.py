@@ -1,6 +1,7 @@
 """Makes the nodes that tell, in each run and before the first layer, which tokens the outputs depend on."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,9 +11,11 @@ from .axes import ELEMENTWISE
 from .editing import Builder
 from .padding_analysis import QUERIES, Analysis, Mask
 from .reading import Size, contents_of, inputs_of, is_constant, is_float, sizes_of
+from .score_bounds import largest_score
 
-# A score that a mask lowers by the first has no weight beside one that it lowers by less than the second.
-_HIDDEN, _SEEN = -5000.0, -1000.0
+_SEEN = -200.0  # a query sees a token whose score a mask lowers by less
+_UNDERFLOW = 110.0  # a score that lies so far below another has a weight of 0 in float32
+_LARGEST_SCORE = 2.0**24  # from which float32 rounds a score by whole numbers, so that no model works there
 _SCORE_OF_ONE = 10.0  # the most that an input of size 1 is taken to add to a score; it grows with the square
 
 
@@ -25,7 +28,7 @@ def needed_tokens(analysis: Analysis, inputs: Sequence[ir.Value], op: Builder) -
     batch, length = op.size(inputs[0], 0), op.size(inputs[0], 1)
     copier = _Copier(op, analysis, {analysis.batch: batch, analysis.length: length})
     biases = {mask: copier.bias_of(mask) for mask in analysis.masks.values()}
-    hidden = op.constant(_HIDDEN)
+    hidden = op.constant(_hiding_bias(analysis))
     for value in filter(is_float, filter(analysis.is_embedding, inputs)):  # vast padding outweighs a mask
         hidden = op.Min(hidden, op.Mul(op.ReduceMax(op.Mul(value, value), keepdims=0), -_SCORE_OF_ONE))
     reasons = [
@@ -50,6 +53,13 @@ def needed_tokens(analysis: Analysis, inputs: Sequence[ir.Value], op: Builder) -
         whole.append(op.Reshape(_any(op, is_blind, [1, 2]), [-1, 1]))
     # A skipped token is filled in with the one before it, which must not be another item's.
     return functools.reduce(op.Or, whole, op.Or(needed, op.Equal(positions, 0)))
+
+
+def _hiding_bias(analysis: Analysis) -> float:
+    """Return the bias below which a token has no weight, whatever its score."""
+    largest = min(_LARGEST_SCORE, max(map(largest_score, analysis.masks.values()), default=0))
+    # Rounded, so that every CPU makes the same model.
+    return _SEEN - _UNDERFLOW - 100 * math.ceil(2 * largest / 100)
 
 
 def _any(op: Builder, flags: ir.Value, axes: list[int]) -> ir.Value:

@@ -30,6 +30,7 @@ class Mask(NamedTuple):
 
     softmax: ir.Node
     scores: ir.Value
+    scalings: tuple[ir.Node, ...]  # each `Mul` and `Div` on their way
 
 
 class Analysis:
@@ -93,15 +94,17 @@ class Analysis:
         return has_keys and axis in (-1, 3) and is_float(softmax.outputs[0])
 
     def _read_mask(self, softmax: ir.Node) -> None:
-        scores, fed = inputs_of(softmax)[0], set[ir.Value]()
+        scores, fed, scalings = inputs_of(softmax)[0], set[ir.Value](), []
         while node := producer(scores, "Add", "Sub", "Mul", "Div", "Where"):
             hidden = [index for index, value in enumerate(node.inputs) if value in self.hidden]
             if len(hidden) != 1 or (node.op_type, hidden[0]) in (("Sub", 1), ("Div", 1), ("Where", 0)):
                 break
             scores = inputs_of(node)[hidden[0]]
+            if node.op_type in ("Mul", "Div"):
+                scalings.append(node)
             fed.update(*(self._fed_by.get(value, ()) for value in inputs_of(node) if value is not scores))
         if fed:
-            self.masks[softmax] = Mask(softmax, scores)
+            self.masks[softmax] = Mask(softmax, scores, tuple(scalings))
             self.mask_inputs |= fed
 
     def _spare(self, node: ir.Node) -> None:

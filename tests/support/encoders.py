@@ -31,12 +31,17 @@ class Encoder(Net):
         product = self.add("MatMul", value, self.random.normal(0, inputs**-0.5, (inputs, outputs)))
         return self.either_way("Add", product, self.numbers(outputs))
 
-    def normalized(self, value):
+    def normalized(self, value, scale=None, shift=None):
+        scale, shift = (self.numbers(WIDTH) if given is None else given for given in (scale, shift))
         if self.opset >= 17:
-            return self.add("LayerNormalization", value, self.numbers(WIDTH), self.numbers(WIDTH))
+            return self.add("LayerNormalization", value, scale, shift)
         centred = self.add("Sub", value, self.with_axes("ReduceMean", value, [-1]))
         variance = self.with_axes("ReduceMean", self.add("Pow", centred, 2), [-1])
-        return self.add("Div", centred, self.add("Sqrt", self.add("Add", variance, 1e-5)))
+        unit = self.add("Div", centred, self.add("Sqrt", self.add("Add", variance, 1e-5)))
+        return self.either_way("Add", self.either_way("Mul", unit, scale), shift)
+
+    def scores(self, queries, keys):
+        return self.add("Div", self.add("MatMul", queries, keys), 8)
 
     def attention(self, value, masked=True):
         batch = self.size(value, 0)
@@ -47,7 +52,7 @@ class Encoder(Net):
             self.add("Transpose", self.add("Reshape", self.linear(value), split), perm=order)
             for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
         )
-        scores = self.add("Div", self.add("MatMul", queries, keys), 8)
+        scores = self.scores(queries, keys)
         self.attended = self.add("Softmax", self._masked(scores) if masked else scores, axis=3)
         mixed = self.add("Transpose", self.add("MatMul", self.attended, values), perm=[0, 2, 1, 3])
         joined = self.add("Concat", batch, self.size(value, 1), np.int64([WIDTH]), axis=0)

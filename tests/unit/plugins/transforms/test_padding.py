@@ -1,10 +1,11 @@
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from tests.support.encoders import ENDS, MASKS, WIDTH, Encoder
+from tests.support.encoders import ENDS, HEADS, MASKS, WIDTH, WORDS, Encoder
 from tests.support.rewriting import assert_left_alone, assert_same_answers, check, nodes_that_run, rewrite
 
 ALL = "simplify-shapes hoist-selection skip-padding"
@@ -148,3 +149,45 @@ def test_a_mask_that_only_dampens_hides_nothing(tmp_path):
     )
     result = check(net.model(net.end(net.encoded())), "skip-padding", feeds := net.feeds())
     assert set(rows_of_products(result.model, feeds[0], tmp_path)) == {feeds[0]["mask"].size}
+
+
+def scaled_scores(net, where, factor, queries, keys):
+    match where:
+        case "the queries":
+            return net.add("MatMul", net.add("Mul", factor, queries), keys)
+        case "the keys":
+            return net.add("MatMul", queries, net.add("Div", keys, -1 / factor))
+        case "each head":
+            return net.add("Mul", net.add("MatMul", queries, keys), factor * np.ones((HEADS, 1, 1)))
+    return net.add("Mul", net.add("MatMul", queries, keys), factor)
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+@pytest.mark.parametrize("where", ["the queries", "the keys", "the product", "each head"])
+def test_scores_that_outweigh_a_weak_mask_still_reach_the_padding(where, opset):
+    net = Encoder(mask="weak", opset=opset)
+    net.scores = partial(scaled_scores, net, where, 2000)
+    check(net.model(net.end(net.encoded())), "skip-padding", net.feeds())
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+@pytest.mark.parametrize(
+    ("mask", "where", "factor"),
+    [("weak", "the queries", 2), ("weak", "the keys", 2), ("added", "each head", 2000)],
+)
+def test_a_mask_that_outweighs_every_score_hides_its_tokens(mask, where, factor, opset, tmp_path):
+    net = Encoder(mask=mask, opset=opset)
+    net.scores = partial(scaled_scores, net, where, factor)
+    result = check(net.model(net.end(net.encoded())), "skip-padding", feeds := net.feeds())
+    assert set(rows_of_products(result.model, feeds[0], tmp_path)) == {feeds[0]["mask"].sum()}
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+@pytest.mark.parametrize("large", ["scale", "shift", "embedding"])
+def test_a_weak_mask_hides_nothing_after_tokens_of_any_length(large, opset):
+    net = Encoder(mask="weak", opset=opset)
+    tokens = net.add("Gather", 100 * net.numbers(WORDS, WIDTH), "ids")
+    if large != "embedding":
+        scale, shift = (net.numbers(WIDTH) * (10_000 if large == own else 1) for own in ("scale", "shift"))
+        tokens = net.normalized(tokens, scale, shift)
+    check(net.model(net.end(net.layer(tokens))), "skip-padding", net.feeds(), 1e-4)
