@@ -9,18 +9,17 @@ import onnx_ir as ir
 from policy_engine.plugin import Profiler
 
 from .editing import Branch, Builder, replace_matches, replace_nodes
-from .reading import attributes, floats, inputs_of, is_float, nodes_of, opset_of, producer, sizes_of
+from .reading import attributes, floats, inputs_of, is_float, opset_of, sizes_of
 
 _BOUNDS_AS_INPUTS = 11  # Clip's opset
 
 
 def hard_swish(model: ir.Model, _: Profiler) -> int:
-    if not any(producer(clip.inputs[0], "Add") for clip in nodes_of(model, "Clip", since=7)):
-        return 0  # without importing the matcher
     count = 0
     for sixth, number in ((lambda op, a, b: op.Div(a, b), 6), (lambda op, a, b: op.Mul(a, b), 1 / 6)):
         for pattern in _hard_swish_patterns(sixth):
-            count += replace_matches(model, pattern, partial(_hard_sigmoid_times, number), commute=True)
+            rule = partial(_hard_sigmoid_times, number)
+            count += replace_matches(model, pattern, rule, having=("Add", "Clip"), commute=True)
     return count
 
 
@@ -65,8 +64,7 @@ def tanh_gelu(model: ir.Model, _: Profiler) -> int:
             return None
         return lambda op: op.FastGelu(x, domain="com.microsoft")
 
-    is_near = any(producer(tanh.inputs[0], "Mul") for tanh in nodes_of(model, "Tanh", since=7))
-    return replace_matches(model, pattern, rule) if is_near else 0
+    return replace_matches(model, pattern, rule, having=("Mul", "Tanh"))
 
 
 def hard_sigmoid_as_clip(model: ir.Model, _: Profiler) -> int:

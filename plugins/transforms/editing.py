@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from policy_engine.plugin import constant_of
 
-from .reading import FINAL, has_body, inputs_of, is_constant, nodes_of
+from .reading import FINAL, has_body, inputs_of, is_constant, nodes_of, producer
 
 Operator = Callable[..., ir.Value]
 Branch = Callable[["Builder"], ir.Value]
@@ -137,9 +137,18 @@ def remove_unread(*nodes: ir.Node) -> None:
 
 
 def replace_matches(
-    model: ir.Model, pattern: Callable[..., Any], rule: Callable[..., Branch | None], commute: bool = False
+    model: ir.Model,
+    pattern: Callable[..., Any],
+    rule: Callable[..., Branch | None],
+    having: tuple[str, str],
+    commute: bool = False,
 ) -> int:
-    """Offer each match of a product's pattern to a rule, which takes the pattern's variables by name."""
+    """Offer each match of a product's pattern to a rule, which takes the pattern's variables by name.
+
+    `having` is two operators in a row of the pattern. A model without them is spared a slow import.
+    """
+    if not any(producer(node.inputs[0], having[0]) for node in nodes_of(model, having[1], since=7)):
+        return 0
     from onnxscript.rewriter.pattern import RewriteRule
 
     matcher, count = RewriteRule(pattern, rule), 0

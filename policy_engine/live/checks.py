@@ -1,10 +1,7 @@
 """The checks before a live session tunes or switches."""
 
-import contextlib
-import ctypes
 import math
 import os
-import sys
 from collections.abc import Sequence
 
 from policy_engine import log
@@ -51,13 +48,6 @@ def has_memory_to_open(original: Original, selection: Selection | None, workers:
 def has_memory_to_compare(selections: Sequence[Selection]) -> bool:
     needed = sum(_PROCESSES // 2 + 2 * _TRIAL_COPIES * own.context.model.info.size for own in selections)
     return _fits(needed, available_memory(LocalHost()), "memory", "nothing is measured side by side")
-
-
-def return_freed_memory() -> None:
-    """Give the weights of a closed session back to the system. glibc would keep them for this process."""
-    if sys.platform == "linux":
-        with contextlib.suppress(AttributeError):  # another C library
-            ctypes.CDLL(None).malloc_trim(0)
 
 
 def threads_to_match(old: Backend, selection: Selection, asked: SessionArgs) -> Settings | None:

@@ -22,6 +22,7 @@ from policy_engine.resolver.lookup import is_evidence
 from policy_engine.resolver.request import Request
 from policy_engine.resolver.resolver import Resolution, Resolver
 from policy_engine.resolver.select import causes_of
+from policy_engine.runtime.heap import return_freed_memory
 from policy_engine.runtime.interruption import Interrupted
 from policy_engine.types.declarations import Settings
 from policy_engine.types.trial import is_rewritten
@@ -125,7 +126,7 @@ class Controller:
         """Keep only what it still needs. Return the seconds until a look that no run has to ask for."""
         dispatcher = self.dispatcher
         if dispatcher.drop_spares():
-            checks.return_freed_memory()
+            return_freed_memory()
         is_due = self._is_due and not self.neighbours.are_busy
         if dispatcher.why_left_alone or not (is_due or self.tuning or dispatcher.observer):
             dispatcher.samples = None

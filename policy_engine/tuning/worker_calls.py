@@ -1,7 +1,6 @@
 """What a worker does with its one session."""
 
 import contextlib
-import ctypes
 import math
 import os
 import sys
@@ -17,6 +16,7 @@ from policy_engine.model.watched_files import WatchedFile, read_unchanged
 from policy_engine.model.workload import Feed
 from policy_engine.registry.plugins import load_registry
 from policy_engine.runtime import compiled
+from policy_engine.runtime.heap import return_freed_memory
 from policy_engine.runtime.options import CPU_ORT_NAME, SessionSpec, free_device_memory
 from policy_engine.runtime.ort import import_ort
 from policy_engine.runtime.session import open_session, with_data_of
@@ -192,14 +192,8 @@ def spare_the_disk(folder: str) -> None:
 
 def _open(opening: Opening, open_it: Callable[[], Any]) -> Opened:
     _state.session, seconds = read_unchanged(opening.files, partial(_timed, open_it))
-    _return_freed_memory()
+    return_freed_memory()  # about a copy of the weights, while the next session opens
     return Opened(seconds, compiled.signature_of(_state.session))
-
-
-def _return_freed_memory() -> None:
-    """Opening frees about a copy of the weights, which glibc would keep while the next session opens."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
 
 
 def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
