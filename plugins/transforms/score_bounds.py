@@ -40,7 +40,7 @@ def _longest_head(projection: ir.Value, size: int) -> float:
     """Return a bound on the length of each `size` neighbouring outputs of a linear layer."""
     value, bias = _split_off(projection, "Add", 0)
     product = producer(value, "MatMul")
-    weights = floats(product and product.inputs[1])
+    weights = floats(product.inputs[1]) if product else None
     if product is None or weights is None or weights.ndim != 2 or weights.shape[1] % size:
         return math.inf
     normalization = _scale_and_shift(inputs_of(product)[0])
