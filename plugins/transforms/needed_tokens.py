@@ -15,7 +15,7 @@ from .score_bounds import largest_score
 
 _SEEN = -200.0  # a query sees a token whose score a mask lowers by less
 _UNDERFLOW = 110.0  # a score that lies so far below another has a weight of 0 in float32
-_LARGEST_SCORE = 2.0**24  # from which float32 rounds a score by whole numbers, so that no model works there
+_ASSUMED_SCORE = 2.0**24  # where the weights give no bound; float32 rounds a larger score by 1 or more
 _SCORE_OF_ONE = 10.0  # the most that an input of size 1 is taken to add to a score; it grows with the square
 
 
@@ -57,7 +57,8 @@ def needed_tokens(analysis: Analysis, inputs: Sequence[ir.Value], op: Builder) -
 
 def _hiding_bias(analysis: Analysis) -> float:
     """Return the bias below which a token has no weight, whatever its score."""
-    largest = min(_LARGEST_SCORE, max(map(largest_score, analysis.masks.values()), default=0))
+    bounds = map(largest_score, analysis.masks.values())
+    largest = max((bound if math.isfinite(bound) else _ASSUMED_SCORE for bound in bounds), default=0)
     # Rounded, so that every CPU makes the same model.
     return _SEEN - _UNDERFLOW - 100 * math.ceil(2 * largest / 100)
 

@@ -11,12 +11,13 @@ import onnx_ir as ir
 
 from .padding_analysis import Mask
 from .reading import Floats, floats, inputs_of, integers, optional_input, producer, sizes_of
+from .selection import selection_of
 
 
 def largest_score(mask: Mask) -> float:
     """Return how far a score can be from what the mask makes of 0. It is infinite where that is unknown."""
     product = producer(mask.scores, "MatMul")
-    if not product:
+    if not product or min(len(sizes_of(value)) for value in product.inputs) < 2:
         return math.inf
     queries, keys = inputs_of(product)
     factors = [_longest(queries, -1), _longest(keys, -2), *(_scaled(node)[1] for node in mask.scalings)]
@@ -55,17 +56,19 @@ def _longest_head(projection: ir.Value, size: int) -> float:
 
 def _scale_and_shift(value: ir.Value) -> tuple[Floats, Floats] | None:
     """Return those of a layer normalization over the last axis, as one node or spelt out."""
-    if node := producer(value, "LayerNormalization"):
+    if node := producer(value, "Gather", "Slice"):  # as `hoist-selection` leaves the last layer's queries
+        selection, source = selection_of(node), inputs_of(node)[0]
+        return _scale_and_shift(source) if selection and selection.axis < len(sizes_of(source)) - 1 else None
+    if (node := producer(value, "LayerNormalization")) and value is node.outputs[0]:
         given = optional_input(node, 2)
         scale, shift = floats(node.inputs[1]), floats(given) if given else np.zeros(1, np.float32)
         is_by_token = node.attributes.get_int("axis", -1) in (-1, len(sizes_of(value)) - 1)
         if scale is None or shift is None or not is_by_token or max(scale.ndim, shift.ndim) > 1:
             return None
-        return scale, shift
+        return (scale, shift) if node.attributes.get_float("epsilon", 0) >= 0 else None
     unshifted, shift = _split_off(value, "Add", 0)
     normalized, scale = _split_off(unshifted, "Mul", 1)
-    has_own_width = sizes_of(normalized)[-1:] == sizes_of(value)[-1:]
-    return (scale, shift) if has_own_width and _is_normalized(normalized) else None
+    return (scale, shift) if _is_normalized(normalized) else None
 
 
 def _is_normalized(value: ir.Value) -> bool:

@@ -71,7 +71,7 @@ def test_fixed_shapes_skip_padding_too(shape, tmp_path):
 def test_what_the_padding_holds_reaches_the_output_as_before(padding, mask):
     net = Encoder(mask=mask, embedded=True)
     clean, spoilt = net.feeds()[0], net.feeds()[0]
-    spoilt["ids"][spoilt["mask"] == 0] = padding
+    spoilt["ids"][spoilt["mask"] == 0] *= padding
     check(net.model(net.end(net.encoded())), "skip-padding", [clean, spoilt], 1e-3)
 
 
@@ -191,3 +191,25 @@ def test_a_weak_mask_hides_nothing_after_tokens_of_any_length(large, opset):
         scale, shift = (net.numbers(WIDTH) * (10_000 if large == own else 1) for own in ("scale", "shift"))
         tokens = net.normalized(tokens, scale, shift)
     check(net.model(net.end(net.layer(tokens))), "skip-padding", net.feeds(), 1e-4)
+
+
+@pytest.mark.parametrize("opset", [11, 14, 17])
+@pytest.mark.parametrize("end", ["first", "first two"])
+def test_a_weak_mask_still_hides_its_tokens_after_the_other_rules(end, opset, tmp_path):
+    net = Encoder(mask="weak", opset=opset)
+    feed = net.feed(np.arange(12) < np.array([[12], [3], [5]]))
+    result = check(net.model(net.end(net.encoded(), end)), ALL, [feed], level="basic")
+    assert max(rows_of_products(result.model, feed, tmp_path)) == feed["mask"].sum()
+
+
+def test_scores_that_outweigh_a_strong_mask_still_reach_the_padding():
+    net = Encoder(opset=17)
+    net.scores = partial(scaled_scores, net, "the product", 1e30)
+    check(net.model(net.end(net.encoded())), "skip-padding", net.feeds())
+
+
+def test_a_negative_epsilon_bounds_no_score():
+    net, words = Encoder(mask="weak", opset=17), np.random.default_rng(0).normal(size=(WORDS, WIDTH))
+    tokens = net.add("Gather", words / words.std(axis=1, keepdims=True), "ids")
+    tokens = net.add("LayerNormalization", tokens, np.ones(WIDTH), epsilon=-0.99999)
+    check(net.model(net.end(net.layer(tokens))), "skip-padding", net.feeds())
