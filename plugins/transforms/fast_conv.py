@@ -18,6 +18,8 @@ from .timed import Site, is_large, replace_where_faster
 
 _LEAST_PRODUCTS = 200  # for each number that is read or written, or moving the tiles costs more than it saves
 _LEAST_TILES = 24  # fewer do not repay reading the larger weights
+# Tiles pass between the cores. That adds a quarter of a short kernel's time if a host moves those apart.
+_MOST_TIME_OF_THREE_TAPS = 0.75
 _TAPS_BY_TILE = {8: range(3, 6), 16: range(5, 10), 32: range(7, 21), 64: range(17, 49)}  # along one axis
 
 
@@ -65,7 +67,8 @@ def _wide(conv: ir.Node) -> Site | None:
             if shape[0] * math.prod(along) >= _LEAST_TILES:
                 yield f"tiles of {tile}", partial(_guarded, conv, axes, shape)
 
-    return Site([conv], lambda shape: dict(forms(shape)))
+    site = Site([conv], lambda shape: dict(forms(shape)))
+    return site._replace(most_time=_MOST_TIME_OF_THREE_TAPS) if max(taps) == 3 else site
 
 
 def _tile_sizes(taps: Sequence[int]) -> list[int]:

@@ -16,7 +16,7 @@ from .reading import attributes, inputs_of, is_constant, is_float, is_one_of, no
 
 Shapes = Mapping[str | None, Sequence[int]]
 _LEAST_SHARE = 0.015  # of a run, in the nodes of one operator and shape
-_HOPEFUL, _MOST_TIME = 1.25, 0.95  # of the original's time, after one timing and after two
+_HOPEFUL = 1.25  # of the original's time: a form that takes less is timed again
 _BANDWIDTH = 30e9  # bytes a second, from memory
 _SMALLEST = 4  # a form serves down to this many times fewer elements than it was timed on
 _BLOCKED = ("Conv", "MaxPool", "AveragePool")
@@ -30,6 +30,7 @@ class Site(NamedTuple):
     forms: Callable[[Sequence[int]], Mapping[str, Branch]]
     # Given the shapes of a run: numbers for the inputs that cannot be drawn at random.
     settings: Callable[[Shapes], Mapping[ir.Value, Any]] = lambda _: {}
+    most_time: float = 0.95  # of the original's, that a form may take
 
     @property
     def inputs(self) -> list[ir.Value]:
@@ -99,7 +100,7 @@ def _fastest(model: ir.Model, profiler: Profiler, find: Finder, site: Site, shap
     original, to_beat, seconds = _alone(model, site)[0], math.inf, dict.fromkeys(pieces, math.inf)
     # Alone, a form finds its weights in the cache. In a model it does not.
     reading = {name: (_weight_bytes(pieces[name]) - _weight_bytes(original)) / _BANDWIDTH for name in pieces}
-    for most in (_HOPEFUL, _MOST_TIME):  # twice, since a machine's speed drifts
+    for most in (_HOPEFUL, site.most_time):  # twice, since a machine's speed drifts
         to_beat = min(to_beat, profiler.seconds(original, feed)) if seconds else to_beat
         for name in seconds:
             seconds[name] = min(seconds[name], profiler.seconds(pieces[name], feed) + reading[name])

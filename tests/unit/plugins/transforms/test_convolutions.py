@@ -6,7 +6,7 @@ from onnx import helper
 
 from policy_engine_plugins.transforms.bilinear import fourier, toom_cook
 from tests.support.nets import Net
-from tests.support.rewriting import assert_left_alone, check, nodes_that_run, rewrite, session
+from tests.support.rewriting import EagerProfiler, assert_left_alone, check, nodes_that_run, rewrite, session
 
 seeds = pytest.mark.parametrize("seed", range(16))
 OPSETS = (11, 13, 21)
@@ -144,3 +144,14 @@ class TestTheGuard:
 def test_convolutions_that_are_not_tiled(change):
     net = Net(channels=64, opset=13)
     assert_left_alone(net.model(wide_conv(net, **{"size": (3, 3)} | change)), "fast-conv", net.feeds(24))
+
+
+@pytest.mark.parametrize(
+    ("size", "time", "is_taken"), [((3, 3), 0.7, True), ((3, 3), 0.8, False), ((5, 5), 0.9, True)]
+)
+def test_a_short_kernel_needs_a_larger_gain(size, time, is_taken, monkeypatch):
+    eager = EagerProfiler.seconds
+    monkeypatch.setattr(EagerProfiler, "seconds", lambda *given: max(eager(*given), 10 * time))
+    net = Net(channels=48, opset=13)
+    feed = {"x": np.float32(net.numbers(1, 48, 24, 24))}
+    assert bool(rewrite(net.model(wide_conv(net, size)), ["fast-conv"], [feed]).applied) == is_taken
