@@ -29,8 +29,11 @@ from policy_engine.types.declarations import (
     Fact,
     Facts,
     Flag,
+    Metric,
+    Mix,
     Option,
     Provider,
+    Quantizer,
     Rewrite,
     Scalar,
     Settings,
@@ -46,10 +49,12 @@ if TYPE_CHECKING:
     from policy_engine.model.inspection import parse as parse_model
     from policy_engine.model.shapes import infer_shapes
     from policy_engine.policy.types import Condition, FactTest, Rule
+    from policy_engine.tuning.budget import Budget
     from policy_engine.tuning.profiler import Profiler
 else:
     # Every start imports this module, and only checks, exporters and rewrites need these names.
     _LAZY = {
+        "Budget": "tuning.budget:Budget",
         "Condition": "policy.types:Condition",
         "FactTest": "policy.types:FactTest",
         "Profiler": "tuning.profiler:Profiler",
@@ -70,6 +75,7 @@ else:
 __all__ = [
     "PHONE",
     "Blocker",
+    "Budget",
     "Candidate",
     "Condition",
     "Context",
@@ -83,6 +89,8 @@ __all__ = [
     "Finding",
     "Flag",
     "Host",
+    "Metric",
+    "Mix",
     "ModelInfo",
     "ModelProbe",
     "Option",
@@ -90,6 +98,7 @@ __all__ = [
     "Probe",
     "Profiler",
     "Provider",
+    "Quantizer",
     "Rewrite",
     "Rule",
     "Scalar",

@@ -26,7 +26,7 @@ from policy_engine.registry.validation import transform_fault
 from policy_engine.review.lint.values import is_possible
 from policy_engine.runtime import compiled
 from policy_engine.runtime.options import SessionSpec, Unavailable
-from policy_engine.runtime.session import open_session
+from policy_engine.runtime.session import open_session, outputs_of
 from policy_engine.tuning.accuracy import compare, right_answer
 from policy_engine.tuning.transform_order import apply_in_order
 from policy_engine.types.declarations import (
@@ -134,15 +134,11 @@ def check_transform(
             compiled.signature_changes(compiled.signature_of(original), compiled.signature_of(made))
         except Unavailable as error:
             raise AssertionError(f"{transform.name}: {error}") from None
-        references = [right_answer([_answer(original, feed) for _ in range(2)]) for feed in samples]
-        answers = [_answer(made, feed) for feed in samples]
+        references = [right_answer([outputs_of(original, feed) for _ in range(2)]) for feed in samples]
+        answers = [outputs_of(made, feed) for feed in samples]
     if fault := compare(references, answers, Accuracy(check=transform.exact)).fault:
         raise AssertionError(f"{transform.name} is not exact: {fault}")
     return result
-
-
-def _answer(session: Any, feed: Mapping[str, Any]) -> dict[str, Any]:
-    return dict(zip((output.name for output in session.get_outputs()), session.run(None, feed), strict=True))
 
 
 def _check_declaration(transform: Transform) -> None:

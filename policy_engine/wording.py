@@ -6,6 +6,7 @@ from typing import Any
 Data = Mapping[str, Any]
 
 _ROUNDING = 0.99999  # a cosine above this tells of no loss
+_MOST_NAMES = 8
 PROVISIONAL = "This decision is provisional. It is used now, and measured again later."
 SOURCES = {
     "measured": "measured now",
@@ -47,31 +48,55 @@ def describe_bound(bound: Data) -> str:
     limits = [f"min_cosine {bound['min_cosine']}"] if bound["min_cosine"] is not None else []
     if bound.get("min_agreement") is not None:
         limits.append(f"min_agreement {bound['min_agreement'] * 100:g}%")
+    if bound.get("min_rank_correlation") is not None:
+        limits.append(f"min_rank_correlation {bound['min_rank_correlation']}")
+    limits += (f"{key} {limit:g}" for key, limit in bound.get("metrics", ()))
     words = ", ".join(limits) or f"atol {bound['atol']:g}, rtol {bound['rtol']:g}"
+    words += ", ignore_padding" if bound.get("ignore_padding") else ""
     return f"{words} for [{', '.join(bound['outputs'])}]" if bound.get("outputs") else words
 
 
 def describe_trial(trial: Data) -> dict[str, str]:
     """Return by topic what was done to a candidate, and what that gained and cost."""
     before = trial["unrewritten"]
-    lossy = (before or trial)["transforms"]
+    lossy = (before or trial)["transforms"][-1:]
     rewrites = ", ".join(name for name in trial["transforms"] if name not in lossy)
     if before and before["cost"] and trial["cost"] and before["status"] != "over_limit":
         rewrites += f" (cost {before['cost']:.2f} -> {trial['cost']:.2f})"
     elif before:
         rewrites += f" (otherwise {before['reason']})"
-    accuracy = []
-    if trial["cosine"] is not None and (lossy or trial["cosine"] < _ROUNDING):
-        accuracy.append(f"cosine {trial['cosine']:.5g} at worst")
-    if trial["agreement"] is not None:
-        accuracy.append(f"{trial['agreement']:.2%} of labels agree")
+    # Where the original model is wrong, the trial's reason says how.
+    is_imprecise = trial["status"] != "wrong_output" and (
+        trial["agreement"] or (trial["cosine"] or 1) < _ROUNDING
+    )
     topics = {
         "transform": ", ".join(lossy),
-        "accuracy": ", ".join(accuracy) if trial["status"] != "wrong_output" else "",  # its reason says it
+        "accuracy": _describe_figures(trial) if lossy or is_imprecise else "",
+        **_describe_layers(trial.get("layers", {})),
         "rewrites": rewrites,
         "settings": trial["variant"],
     }
     return {topic: words for topic, words in topics.items() if words}
+
+
+def _describe_figures(trial: Data) -> str:
+    forms = {
+        "cosine": "cosine {:.5g} at worst",
+        "agreement": "{:.2%} of labels agree",
+        "rank_correlation": "rank correlation {:.4g} at worst",
+        "max_error": "largest error {:.2g}",
+    }
+    figures = [form.format(trial[key]) for key, form in forms.items() if trial.get(key) is not None]
+    return ", ".join([*figures, *(f"{name} {value:.4g}" for name, value in trial.get("metrics", {}).items())])
+
+
+def _describe_layers(layers: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    floats = layers.get("float", ())
+    more = f", and {len(floats) - _MOST_NAMES} more" if len(floats) > _MOST_NAMES else ""
+    return {
+        "layers": ", ".join(f"{len(names)} in {precision}" for precision, names in layers.items()),
+        "in float": ", ".join(floats[:_MOST_NAMES]) + more,
+    }
 
 
 def detail_lines(trial: Data) -> list[str]:

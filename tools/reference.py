@@ -13,7 +13,7 @@ PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
 
 def render() -> str:
     built_in = [entry for entry in all_entry_points() if entry.built_in]
-    facts, providers, transforms = Registry(built_in).vocabulary
+    facts, providers, transforms, _ = Registry(built_in).vocabulary
     parts = [
         "# Facts, transforms and options",
         "`make docs` writes this page from the plugins' declarations.",
@@ -56,7 +56,11 @@ def render() -> str:
 
 def _targets(rewrite: Rewrite) -> str:
     targets = {"the CPU": "cpu", "other providers": "cuda", "`export`": PHONE}
-    return ", ".join(name for name, provider in targets.items() if rewrite.suits(Target(provider, {})))
+    return ", ".join(
+        name
+        for name, provider in targets.items()
+        if rewrite.suits(Target(provider, {}, ignores_padding=True))
+    )
 
 
 def _spellings(fact: Fact) -> tuple[str, str, str]:

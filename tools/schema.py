@@ -11,7 +11,7 @@ from policy_engine.policy.parser.file import DENY, FILE, FORMAT_VERSION, RULE
 from policy_engine.policy.parser.scalars import INT32_MAX, Field
 from policy_engine.policy.parser.session_settings import ATTRIBUTES, CONFIG_KEYS, ORT_SPELLINGS
 from policy_engine.policy.parser.terms import ACCURACY, MEASURE, REQUIRE, TERMS
-from policy_engine.types.plan import Measure, Plan
+from policy_engine.types.plan import BUDGET_KEYS, Measure, Plan
 
 PATH = Path(__file__).parent.parent / "schemas" / "policy.schema.json"
 Schema = dict[str, Any]
@@ -39,7 +39,8 @@ def _types() -> dict[str, Schema]:
         "not": Field("match", "This does not hold. A comparison with a missing fact does not."),
     }
     no_tolerance = {"properties": {"atol": False, "rtol": False}}
-    one_kind_of_bound = {"dependentSchemas": dict.fromkeys(("min_cosine", "min_agreement"), no_tolerance)}
+    one_kind_of_bound = {"dependentSchemas": dict.fromkeys(BUDGET_KEYS, no_tolerance)}
+    metrics = {"patternProperties": {"^(min|max)_(?!cosine$|agreement$|rank_correlation$)": _ref("number")}}
     own_bound = {"dependentRequired": {"transform": ["accuracy"], "model": ["accuracy"]}}
     return {
         "text": {"type": ["string", "number", "boolean"]},
@@ -67,7 +68,7 @@ def _types() -> dict[str, Schema]:
         "options": _map({}, {"not": {"type": "null"}}),
         "session": _map(ATTRIBUTES),
         "config": _map(CONFIG_KEYS, _ref("text")),
-        "accuracy": {"anyOf": [{"type": "boolean"}, _map(ACCURACY) | one_kind_of_bound]},
+        "accuracy": {"anyOf": [{"type": "boolean"}, _map(ACCURACY) | one_kind_of_bound | metrics]},
         "measure": {"anyOf": [{"type": "boolean"}, _map(MEASURE)]},
         "require": _map(REQUIRE),
         "defaults": _map(TERMS),

@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from policy_engine.plugin import PHONE, ModelInfo, Rewrite, Target, Transform, hookimpl
+from policy_engine.plugin import PHONE, ModelInfo, Quantizer, Rewrite, Target, Transform, hookimpl
 
 # ORT's dynamically quantized convolution is slower than its float one, so that is left to int8-static.
 _INT8_OPERATORS = ("MatMul", "Gemm", "LSTM", "Attention")
@@ -14,7 +14,7 @@ _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 
 def _lazy(function: str, **keywords: Any) -> Callable[..., Any]:
     def apply(*arguments: Any) -> Any:
-        module, name = function.split(".")
+        module, name = function.rsplit(".", 1)
         return getattr(importlib.import_module(f"{__name__}.{module}"), name)(*arguments, **keywords)
 
     return apply
@@ -37,6 +37,11 @@ def _on_cpu(target: Target) -> bool:
 def _in_float_on_cpu(target: Target) -> bool:
     """For forms that are timed in float32, and for ORT's own operators, which quantizers cannot read."""
     return _on_cpu(target) and not target.lossy
+
+
+def _may_skip_padding(target: Target) -> bool:
+    """ORT aborts on a graph whose quantized values go into an If."""
+    return _on_cpu(target) and target.lossy != "int8-static"
 
 
 def _timed(
@@ -126,12 +131,19 @@ _REWRITES = (
         apply=_lazy("selection.hoist_selection"),
     ),
     Rewrite(
+        name="skip-output-padding",
+        doc="Under `ignore_padding`, leaves out the tokens that the mask hides, though an output has them.",
+        group="padding",
+        applies=_with("Softmax", "MatMul"),
+        suits=lambda target: _may_skip_padding(target) and target.ignores_padding,
+        apply=_lazy("padding.skip_output_padding"),
+    ),
+    Rewrite(
         name="skip-padding",
         doc="Leaves out the tokens that a transformer's mask hides, wherever no output depends on them.",
         group="padding",
         applies=_with("Softmax", "MatMul"),
-        # ORT aborts on a graph whose quantized values go into an If.
-        suits=lambda target: _on_cpu(target) and target.lossy != "int8-static",
+        suits=_may_skip_padding,
         apply=_lazy("padding.skip_padding"),
     ),
     Rewrite(  # after the rules on rows, which follow only standard operators
@@ -208,6 +220,13 @@ _REWRITES = (
     ),
 )
 _LOSSY = (
+    Quantizer(
+        name="quantize",
+        doc="Gives each layer the fastest precision that lets the model keep its bound. "
+        "It suits float32 models on a CPU.",
+        applies=_with(_WEIGHTED_OPERATORS),
+        apply=_lazy("quantize.search.quantize"),
+    ),
     Transform(
         name="fp16",
         doc="Computes in float16. It suits GPUs, and is slower on most CPUs.",

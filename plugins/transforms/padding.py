@@ -21,13 +21,24 @@ from .reading import inputs_of, is_float, nodes_of, sizes_of
 _MOST_NEEDED = 0.9  # of the tokens; with more, moving them costs what skipping saves
 
 
-def skip_padding(model: ir.Model, profiler: Profiler) -> int:
+def skip_output_padding(model: ir.Model, profiler: Profiler) -> int:
+    return skip_padding(model, profiler, in_outputs=True)
+
+
+def skip_padding(model: ir.Model, profiler: Profiler, in_outputs: bool = False) -> int:
+    """With `in_outputs`, an output may hold anything for a token that is not needed."""
     inputs = _inputs_by_token(model)
     if not (inputs and any(nodes_of(model, "Softmax", since=guards.OPSET))):
         return 0
     infer_shapes(model, alike=inputs)
     try:
-        analysis = Analysis(model, *sizes_of(inputs[0])[:2])
+        batch, length = sizes_of(inputs[0])[:2]
+        by_token = [
+            value for value in model.graph.outputs if in_outputs and sizes_of(value)[:2] == (batch, length)
+        ]
+        if in_outputs and not by_token:
+            return 0
+        analysis = Analysis(model, batch, length, by_token)
         nodes = [node for node in model.graph if analysis.is_on_rows(node)]
         products = sum(node.op_type == "MatMul" for node in nodes)
         if not (products and profiler.choose("skip-padding", partial(_has_padding, analysis, profiler))):
@@ -61,6 +72,10 @@ def _pack(model: ir.Model, analysis: Analysis, nodes: Sequence[ir.Node], inputs:
     read = dict.fromkeys(value for node in nodes for value in inputs_of(node))
     entries = [value for value in read if value not in packed and analysis.has_rows(value)]
     op, inside = Builder(model, "skip-padding"), set(nodes)
+    for index, output in enumerate(model.graph.outputs):
+        if output in packed:  # it gets a reader, for which it is put back in its places
+            model.graph.outputs[index] = whole = op.Identity(output)
+            whole.name, whole.type, whole.shape = output.name, output.type, output.shape
     embeddings = [value for value in dict.fromkeys([*inputs, *entries]) if analysis.is_embedding(value)]
     conditions = [*_have_one_shape(op, inputs), *(guards.is_finite(op, x) for x in embeddings if is_float(x))]
     needed = op.guard(conditions, partial(needed_tokens, analysis, inputs), lambda op: op.constant([[True]]))

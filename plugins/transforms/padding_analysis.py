@@ -1,6 +1,6 @@
 """Finds the positions of a transformer's values that no output depends on, by following its data flow."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
@@ -37,10 +37,11 @@ class Analysis:
     """Where a model reads only its needed tokens, given that its inputs share a batch size and a length.
 
     A token is needed if a mask shows it to some query, if one of `weights` is not 0 there, or if one of
-    `selections` takes it. That holds while each needed query sees some token.
+    `selections` takes it. That holds while each needed query sees some token. Of the `padded` outputs too,
+    only the needed tokens are read.
     """
 
-    def __init__(self, model: ir.Model, batch: Size, length: Size) -> None:
+    def __init__(self, model: ir.Model, batch: Size, length: Size, padded: Collection[ir.Value] = ()) -> None:
         self.batch, self.length, self.opset = batch, length, opset_of(model)
         self.hidden: set[ir.Value] = set()  # the values that a product of the inputs leads to
         self.masks: dict[ir.Node, Mask] = {}
@@ -51,6 +52,7 @@ class Analysis:
         # For each value, the inputs whose numbers it depends on.
         self._fed_by = {value: frozenset([value]) for value in model.graph.inputs}
         self._multiplied: set[ir.Value] = set()  # the inputs that lead straight to a product
+        self._padded = padded
         self._reads: dict[tuple[ir.Node, int], set[Tokens]] = {}
         for node in model.graph:
             self._follow(node)
@@ -110,7 +112,9 @@ class Analysis:
     def _spare(self, node: ir.Node) -> None:
         for value in node.outputs:
             reads = [self._reads.get(use, set()) for use in value.uses() if not is_one_of(use.node, "Shape")]
-            self.spared[value] = set.intersection(*reads) if reads and not value.is_graph_output() else set()
+            if value.is_graph_output():
+                reads.append({ROWS} if value in self._padded else set())
+            self.spared[value] = set.intersection(*reads) if reads else set()
         given = [index for index, value in enumerate(node.inputs) if value]
         for index in given:
             self._reads[node, index] = set()

@@ -86,6 +86,11 @@ class Record(NamedTuple):
         return self.under_load[1] if self.under_load and has_share else winner.speedup
 
     @property
+    def samples_needed(self) -> int:
+        """How many samples would let every candidate be judged, where some could not be."""
+        return max((trial.samples_needed or 0 for trial in self.trials), default=0)
+
+    @property
     def has_workaround(self) -> bool:
         return self.workaround != _NO_SETTINGS
 

@@ -21,7 +21,9 @@ from policy_engine.wording import plural
 
 @click.command()
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
-@click.option("--model", metavar="MODEL", help="Also estimate how much of this model each candidate takes.")
+@click.option(
+    "--model", metavar="MODEL", help="Also check the accuracy bounds and estimate coverage for this model."
+)
 @shape_option
 @click.option(
     "--facts",

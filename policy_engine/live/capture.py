@@ -19,7 +19,7 @@ from policy_engine import log
 from policy_engine.cache.digests import digest_bytes
 from policy_engine.cache.staging import spare_disk
 from policy_engine.live.controller import Controller
-from policy_engine.live.sampler import Samples, copy_feed, size_class
+from policy_engine.live.sampler import Samples, copy_feed, most_samples, size_class
 from policy_engine.model.watched_files import WatchedFile
 from policy_engine.resolver.request import Request
 from policy_engine.runtime.ort import import_ort
@@ -104,6 +104,8 @@ def start_capture(controller: Controller, root: str) -> None:
             )
         capture.begin(opened)
         dispatcher.observer = capture
+        if controller.decider and not dispatcher.why_left_alone:  # there is no second chance to collect
+            dispatcher.samples = Samples(original.label, most_samples(controller.decider.plan))
     except Exception as error:
         log.caution(f"{original.label} cannot be learned: {error}")
 

@@ -14,7 +14,7 @@ from policy_engine.live.decider import Decider
 from policy_engine.live.opening import open_live_session
 from policy_engine.live.original import Original
 from policy_engine.live.reporting import TrafficReporter
-from policy_engine.live.sampler import Samples
+from policy_engine.live.sampler import Samples, first_samples, most_samples
 from policy_engine.live.session_args import SessionArgs
 from policy_engine.live.session_list import Entry
 from policy_engine.live.switcher import Switcher
@@ -108,6 +108,7 @@ class Controller:
         if self.tuning and self.tuning.is_over:
             self._finish_tuning()
         if not dispatcher.observer:
+            self._look_at_samples(self.decider)
             if (newest := policies.newest_resolver(self.decider.resolver)) is not self.decider.resolver:
                 self._follow(newest)
             if not self.decider.is_content(self._sizes()):
@@ -130,8 +131,8 @@ class Controller:
         is_due = self._is_due and not self.neighbours.are_busy
         if dispatcher.why_left_alone or not (is_due or self.tuning or dispatcher.observer):
             dispatcher.samples = None
-        elif dispatcher.samples is None:
-            dispatcher.samples = Samples(dispatcher.original.label)
+        elif dispatcher.samples is None or dispatcher.samples.needed < self._samples_needed:
+            dispatcher.samples = Samples(dispatcher.original.label, self._samples_needed)
         is_sampling = dispatcher.samples is not None and self.may_tune
         is_in_fleet = bool(self.resolver and self.resolver.release)
         is_heard = bool(self.resolver and self.resolver.registry.is_heard("ort_policy_on_traffic"))
@@ -158,9 +159,11 @@ class Controller:
     def request(self) -> Request:
         """Return the request to measure the traffic so far."""
         assert self.decider
-        has_lossy = any(candidate.is_lossy for candidate in self.decider.plan.candidates)
-        samples = self.dispatcher.samples
-        feeds, weights = samples.pick(everything=has_lossy) if samples else (None, None)
+        samples, least = (
+            self.dispatcher.samples,
+            self.decider.samples_needed or first_samples(self.decider.plan),
+        )
+        feeds, weights = samples.pick(least) if samples else (None, None)
         return self.decider.request._replace(inputs=feeds, weights=weights)
 
     def start_tuning(self, timeout: float | None = None, background: bool = True) -> None:
@@ -236,11 +239,29 @@ class Controller:
         self.neighbours.forked()
         self._begin(is_inherited=True)
         if self.dispatcher.samples is not None:
-            self.dispatcher.samples = Samples(self.dispatcher.original.label)
+            self.dispatcher.samples = Samples(self.dispatcher.original.label, self._samples_needed)
 
     @property
     def _is_due(self) -> bool:
         return time.monotonic() >= self._next_attempt and not self.tuning and not self.is_settled
+
+    @property
+    def _samples_needed(self) -> int:
+        """Under `learn` there is no second chance to collect."""
+        if self.decider and self.dispatcher.observer:
+            return most_samples(self.decider.plan)
+        return self.decider.samples_needed if self.decider else 0
+
+    def _look_at_samples(self, decider: Decider) -> None:
+        """Stop collecting where the memory for samples holds no more than were too few before."""
+        samples, record = self.dispatcher.samples, decider.short_of_samples
+        if (
+            samples
+            and record
+            and samples.is_out_of_room
+            and len(samples) < 1.1 * len(record.key["input shapes"])
+        ):
+            decider.has_room_for_samples = False
 
     def _give_back_share(self) -> None:
         """Try that once, since nothing watches the load of a session that is left alone."""
@@ -267,6 +288,9 @@ class Controller:
         tuned: Tuned = tuning.result()
         tuned.deliver(decider.resolver)
         record = tuned.record
+        decider.note_samples(record)
+        if decider.samples_needed:  # which is no setback
+            self._attempts, self._next_attempt = 0, 0.0
         if record.trials and not record.winner and not record.has_workaround:
             log.caution(f"it keeps its session, since no candidate passed: {causes_of(record.trials)}")
             if not traffic.is_unfinished(record):
@@ -312,6 +336,7 @@ class Controller:
         reasons = [
             self.switcher.why_not,
             self.decider.why_not if self.decider else None,
+            self.decider.why_short if self.decider else None,
             dispatcher.pool.reason if has_room else None,
             "it is tuned later" if self.state is State.STABLE and not self.is_settled else None,
         ]

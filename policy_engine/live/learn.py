@@ -20,7 +20,8 @@ from policy_engine.errors import PolicyEngineError
 from policy_engine.live.capture import Capture, Opened, software
 from policy_engine.live.multi_model import is_worth_measuring, measure_together
 from policy_engine.live.original import label_of
-from policy_engine.live.sampler import Samples
+from policy_engine.live.sampler import Samples, first_samples, most_samples
+from policy_engine.live.traffic import samples_to_collect
 from policy_engine.live.under_load import with_speedup_under_load
 from policy_engine.model.identity import in_real_folder
 from policy_engine.model.watched_files import has_changed
@@ -83,18 +84,25 @@ def learn(lesson: Lesson, progress: Callable[[str], None], save_in: Path | None,
     """Tune on the lesson's samples, and note the outcome in it."""
     if lesson.reopened is None or not lesson.runs:
         return
-    (resolver, request, context), samples = lesson.reopened, Samples(lesson.opened.name)
+    resolver, request, context = lesson.reopened
+    samples = Samples(lesson.opened.name, most_samples(context.plan))
     for capture in lesson.captures:
         capture.replay(samples)
     if not samples:
         lesson.status, lesson.reason = "left_alone", "its feeds are too large to sample"
         return
-    feeds, weights = samples.pick(everything=any(candidate.is_lossy for candidate in context.plan.candidates))
+    feeds, weights = samples.pick(first_samples(context.plan))
     try:
         if save_in:
             _save(lesson, lesson.reopened, samples, save_in)
         request = request._replace(inputs=feeds, weights=weights, refresh=refresh)
         lesson.resolution = resolver.resolve(request, progress)
+        while len(feeds) < min(
+            len(samples), needed := samples_to_collect(lesson.resolution.selection.record)
+        ):
+            feeds, weights = samples.pick(needed)
+            request = request._replace(inputs=feeds, weights=weights)
+            lesson.resolution = resolver.resolve(request, progress)
         if lesson.resolution.selection.record.rejected is not None:  # or `run` would not take it
             lesson.resolution = resolver.resolve(request._replace(refresh=True), progress)
     except PolicyEngineError as error:
@@ -181,7 +189,7 @@ def _own_or(copy: str, opened: Opened) -> str:
 def _save(lesson: Lesson, reopened: _Reopened, samples: Samples, parent: Path) -> None:
     """Write all the samples into a new folder, with the model if its own file cannot serve."""
     context = reopened.context
-    feeds = read_workload(context.model.info, samples.pick(everything=True)[0], None, None).feeds or []
+    feeds = read_workload(context.model.info, samples.pick(len(samples))[0], None, None).feeds or []
     if not all(isinstance(value, np.ndarray) for feed in feeds for value in feed.values()):
         return
     stem = f"{lesson.opened.name}-{lesson.model_id}"
@@ -189,7 +197,9 @@ def _save(lesson: Lesson, reopened: _Reopened, samples: Samples, parent: Path) -
     folder = next(parent / name for name in names if not (parent / name).exists())
     folder.mkdir(mode=0o700)
     for index, feed in enumerate(feeds):
-        with zipfile.ZipFile(folder / f"{index:02}.npz", "w") as archive:  # savez reserves some names
+        with zipfile.ZipFile(
+            folder / f"{index:0{max(2, len(str(len(feeds))))}}.npz", "w"
+        ) as archive:  # savez reserves some names
             for name, value in feed.items():
                 with archive.open(f"{name}.npy", "w") as member:
                     np.save(member, value.astype(str) if value.dtype == object else value)

@@ -1,21 +1,24 @@
 """Copies of a few real feeds, which span the sizes of a session's traffic."""
 
 import copy
+import itertools
 import math
 import pickle
 import threading
 import time
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from policy_engine import log
-from policy_engine.model.workload import Feed
+from policy_engine.model.workload import Feed, fingerprint
+from policy_engine.types.plan import Plan
 
 MOST_BYTES = 60 * 10**6
-_MOST_SAMPLES = 16
+MOST_SAMPLES = 4096  # for an accuracy budget
+_USUAL_SAMPLES = 16
 _PATIENCE = 3.0  # seconds after the first sample, from which a few are enough
 _PASS = 0.5  # seconds that one run of the samples given to a trial should take
 _BYTES_OF_A_NUMBER = 8
@@ -54,11 +57,15 @@ def size_class(size: int) -> int:
 class Samples:
     """The first feeds of a session, and later ones of new sizes, within a limit of memory."""
 
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, needed: int = 0) -> None:
+        """With `needed`, it collects so many that differ, for an accuracy budget."""
+        self.needed = needed
+        self.is_out_of_room = False  # a feed was turned away for the memory that it takes
         self.traffic: Counter[int] = Counter()  # runs by size class
         self._model = model
         self._kept: list[Sample] = []
         self._full: set[int] = set()  # the size classes of which no more are wanted
+        self._seen: set[object] = set()  # the fingerprints of the feeds, where they must differ
         self._first = math.inf
         self._lock = threading.Lock()
 
@@ -67,7 +74,9 @@ class Samples:
 
     @property
     def are_enough(self) -> bool:
-        return len(self) >= _MOST_SAMPLES or (len(self) > 0 and time.monotonic() > self._first + _PATIENCE)
+        if self.needed:
+            return len(self) >= self.needed or self.is_out_of_room
+        return len(self) >= _USUAL_SAMPLES or (len(self) > 0 and time.monotonic() > self._first + _PATIENCE)
 
     def offer(self, feed: Mapping[str, Any], size: int, seconds: float) -> bool:
         """Keep a copy of a feed that ran, if it is wanted. It never waits for another thread."""
@@ -76,13 +85,17 @@ class Samples:
             return False
         try:
             self._full.add(kind)  # unless it turns out to fit
-            needed = sum(map(_bytes_of, feed.values()))
-            if needed > MOST_BYTES:
-                log.info(f"a feed of {self._model} is too large to sample: {needed / 1e6:.0f} MB")
-            if (kept := _with_room(self._kept, kind, needed)) is None:
+            taken = sum(map(_bytes_of, feed.values()))
+            if taken > MOST_BYTES:
+                log.info(f"a feed of {self._model} is too large to sample: {taken / 1e6:.0f} MB")
+            if (kept := _with_room(self._kept, kind, taken, self.needed or _USUAL_SAMPLES)) is None:
+                self.is_out_of_room |= 0 < len(self) < self.needed and taken <= MOST_BYTES
+                return False
+            if self.needed and not self._is_new(feed):
+                self._full.discard(kind)
                 return False
             self._kept = kept  # before the copy, so that both are never held
-            self._kept = [*kept, Sample(copy_feed(feed), kind, seconds, needed)]
+            self._kept = [*kept, Sample(copy_feed(feed), kind, seconds, taken)]
             self._first = min(self._first, time.monotonic())
             self._full.discard(kind)
             return True
@@ -94,27 +107,46 @@ class Samples:
         quick = [sample for sample in self._kept if sample.seconds <= within]
         return min(quick, key=lambda sample: sample.seconds).feed if quick else None
 
-    def pick(self, everything: bool = False) -> tuple[list[Feed], list[float]]:
-        """Return feeds to measure on, with their shares of the traffic: as many as are quick to run."""
+    def pick(self, least: int = 0) -> tuple[list[Feed], list[float]]:
+        """Return `least` feeds, or as many as are quick to run, with their shares of the traffic."""
         kept, traffic = self._kept, Counter(dict(self.traffic))
-        turn = [
-            sum(other.size_class == sample.size_class for other in kept[:at])
-            for at, sample in enumerate(kept)
-        ]
+        turns = defaultdict[int, Iterator[int]](itertools.count)
+        turn = [next(turns[sample.size_class]) for sample in kept]
         picked: list[Sample] = []
         for at in sorted(range(len(kept)), key=lambda at: (turn[at], -traffic[kept[at].size_class])):
             is_needed = turn[at] == 0 and len(picked) < 2
-            if everything or is_needed or sum(sample.seconds for sample in (*picked, kept[at])) <= _PASS:
+            is_wanted = is_needed or len(picked) < least
+            if is_wanted or (len(picked) < _USUAL_SAMPLES and _seconds_of([*picked, kept[at]]) <= _PASS):
                 picked.append(kept[at])
         counts = Counter(sample.size_class for sample in picked)
         weights = [max(1, traffic[sample.size_class]) / counts[sample.size_class] for sample in picked]
         return [sample.feed for sample in picked], weights
 
+    def _is_new(self, feed: Mapping[str, Any]) -> bool:
+        before = len(self._seen)
+        self._seen.add(fingerprint(copy_feed(feed)))
+        return len(self._seen) > before
 
-def _with_room(kept: Sequence[Sample], kind: int, needed: int) -> list[Sample] | None:
+
+def first_samples(plan: Plan) -> int:
+    """Return how many samples a plan is first tried on, however long they take."""
+    return _USUAL_SAMPLES if plan.needs_many_samples else 0
+
+
+def most_samples(plan: Plan) -> int:
+    """Return how many samples a plan's bounds may come to need."""
+    has_confidence = any(bound.min_agreement is not None or bound.metrics for bound in plan.bounds)
+    return MOST_SAMPLES if has_confidence else first_samples(plan)
+
+
+def _seconds_of(samples: Sequence[Sample]) -> float:
+    return sum(sample.seconds for sample in samples)
+
+
+def _with_room(kept: Sequence[Sample], kind: int, size: int, most: int) -> list[Sample] | None:
     """Return the samples to keep beside a new one, or None. Only a new size may push out a repeated one."""
     left = list(kept)
-    while len(left) >= _MOST_SAMPLES or sum(sample.bytes for sample in left) + needed > MOST_BYTES:
+    while len(left) >= most or sum(sample.bytes for sample in left) + size > MOST_BYTES:
         counts = Counter(sample.size_class for sample in left)
         if kind in counts or max(counts.values(), default=0) < 2:
             return None

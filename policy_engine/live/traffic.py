@@ -7,7 +7,7 @@ from statistics import median
 from typing import NamedTuple
 
 from policy_engine.cache.records import Rank, Record
-from policy_engine.live.sampler import size_class
+from policy_engine.live.sampler import MOST_SAMPLES, size_class
 from policy_engine.resolver.lookup import is_evidence
 from policy_engine.resolver.select import Selection
 from policy_engine.types.trial import Status
@@ -62,10 +62,17 @@ def is_unfinished(record: Record) -> bool:
     return not is_evidence(record) and any(trial.status == Status.SKIPPED for trial in record.trials)
 
 
+def samples_to_collect(record: Record) -> int:
+    """Return how many samples a record's bounds still need, or 0 for none, or for more than may be kept."""
+    count = len(record.key["input shapes"])
+    needed = min(max(record.samples_needed, 2 * count), MOST_SAMPLES)  # so that few rounds are enough
+    return needed if count < record.samples_needed <= MOST_SAMPLES and record.rejected is None else 0
+
+
 def is_enough(record: Record, is_due: bool, sizes: Sequence[int]) -> bool:
     """Return whether measuring on this traffic would add nothing to the record."""
     if not record.trials:
         return True
-    return not is_due and (
+    return not (is_due or samples_to_collect(record)) and (
         record.rejected is not None or (record.rank == Rank.REAL and covers(record, sizes))
     )

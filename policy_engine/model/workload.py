@@ -1,7 +1,9 @@
 """The inputs that trials run on: the caller's, checked against the model, or seeded ones."""
 
 import os
+import pickle
 import re
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -117,6 +119,16 @@ def is_float(value: Any) -> bool:
 def is_empty(feed: Mapping[str, Any]) -> bool:
     """Return whether any of its tensors has no element."""
     return any(getattr(value, "size", 1) == 0 for value in feed.values())
+
+
+def fingerprint(feed: Mapping[str, Any]) -> tuple[int, ...]:
+    """Return what two feeds share if their values are the same."""
+    values = (feed[name] for name in sorted(feed))
+    return tuple(zlib.crc32(value.tobytes() if _is_plain(value) else pickle.dumps(value)) for value in values)
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind != "O"
 
 
 def show_shapes(shapes: Mapping[str, Sequence[int]]) -> str:

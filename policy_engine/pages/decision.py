@@ -21,6 +21,11 @@ Cell = tuple[str, bool | None]  # a figure, and whether it meets its limit
 
 _TONES = {"chosen": "good", "slower": "fair", "not_preferred": "fair"}
 _TONES |= dict.fromkeys(("skipped", "unavailable", "denied"), "idle")
+_FIGURES = (
+    ("Least cosine", "cosine", ".5g"),
+    ("Labels that agree", "agreement", ".2%"),
+    ("Least rank correlation", "rank_correlation", ".4g"),
+)
 # A name, the trial's figure, its limit in `require`, the factor from the limit's unit, and how to show it.
 _LIMITS: Sequence[tuple[str, str, str, float, Callable[[Any], str]]] = (
     ("Coverage", "coverage", "min_coverage", 1, "{:.0%}".format),
@@ -104,8 +109,8 @@ def _thresholds(require: Data, tried: Sequence[Data]) -> Iterator[tuple[str, str
         f"{describe_bound(bound)}, or the candidate's own" if bound["check"] else "",
         errors,
     )
-    for name, figure, form in (("Least cosine", "cosine", ".5g"), ("Labels that agree", "agreement", ".2%")):
-        texts = ["" if trial[figure] is None else format(trial[figure], form) for trial in tried]
+    for name, figure, form in _FIGURES:
+        texts = ["" if trial.get(figure) is None else format(trial[figure], form) for trial in tried]
         if set(texts) - {"", "1"}:
             yield name, "", [(text, None) for text in texts]
     for name, figure, key, factor, show in _LIMITS:

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 import pluggy
 
 from policy_engine.errors import PolicyEngineError, Span
-from policy_engine.types.declarations import Fact, Facts, Provider, Transform, Vocabulary
+from policy_engine.types.declarations import Fact, Facts, Metric, Provider, Transform, Vocabulary
 from policy_engine.types.model_info import ModelInfo
 from policy_engine.types.plan import Candidate, Plan
 
@@ -206,6 +206,15 @@ def ort_policy_transforms() -> Sequence[Transform]:
     """Return transforms. Rewrites are applied in the order of their plugins' names, the built-in ones first.
 
     A trial process loads the plugin again to run one, so it must declare the same there.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def ort_policy_accuracy_metrics() -> Sequence[Metric]:
+    """Return figures of accuracy. Every lossy trial shows them, and a policy's `accuracy` may bound them.
+
+    A trial process loads the plugin again, so it must declare the same there.
     """
     raise NotImplementedError
 

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -16,8 +16,9 @@ from policy_engine.registry import hooks
 from policy_engine.registry.guard import Guarded, run_guarded, run_here
 from policy_engine.registry.hooks import SEVERITIES, Exporter, Finding, ModelProbe, Probe
 from policy_engine.registry.installed import EntryPoint, all_entry_points
-from policy_engine.registry.validation import probe_fault, provider_fault, transform_fault
-from policy_engine.types.declarations import Fact, Provider, Transform, Vocabulary
+from policy_engine.registry.validation import metric_fault, probe_fault, provider_fault, transform_fault
+from policy_engine.types.declarations import Fact, Metric, Provider, Transform, Vocabulary
+from policy_engine.types.plan import Accuracy
 
 PLUGIN_TIME_LIMIT = 10.0
 CHECK_TIME_LIMIT = 120.0
@@ -30,11 +31,13 @@ class Registry:
         self.versions: dict[str, str] = {}  # of each loaded plugin's distribution
         self.plugin_of: dict[str, str] = {}  # by provider name
         self.plugin_of_transform: dict[str, str] = {}
+        self.plugin_of_metric: dict[str, str] = {}
         self.problems: tuple[str, ...] = ()
         self._hung: set[str] = set()  # never called again, so that each costs one wait
         self._facts: dict[str, Fact] = {}
         self._providers: dict[str, Provider] = {}
         self._transforms: dict[str, Transform] = {}
+        self._metrics: dict[str, Metric] = {}
         self._probes: dict[str, tuple[str, Probe | ModelProbe]] = {}
         self._manager = pluggy.PluginManager(hooks.PROJECT)
         self._manager.add_hookspecs(hooks)
@@ -50,7 +53,7 @@ class Registry:
                 self._note(entry.name, f"of {entry.distribution} has a name taken by {owner.distribution}")
 
         self._order = sorted(self.versions, key=lambda name: (claimed[name].built_in, name))
-        self.vocabulary = Vocabulary(self._facts, self._providers, self._transforms)
+        self.vocabulary = Vocabulary(self._facts, self._providers, self._transforms, self._metrics)
         self.probes = tuple(
             probe for name in self._order for plugin, probe in self._probes.values() if plugin == name
         )
@@ -60,6 +63,11 @@ class Registry:
         """The names of the facts that the built-in probes declare."""
         own = (probe for plugin, probe in self._probes.values() if plugin in self.built_in)
         return {fact.name for probe in own for fact in probe.facts}
+
+    def metrics_in(self, bounds: Iterable[Accuracy]) -> list[Metric]:
+        """The metrics that these bounds limit."""
+        keys = {key for bound in bounds for key, _ in bound.metrics}
+        return [metric for metric in self._metrics.values() if metric.key in keys]
 
     def call(self, hook_name: str, **kwargs: object) -> list[tuple[str, Any]]:
         """The result of each plugin that implements the hook. One that fails is left out, with a warning."""
@@ -126,6 +134,9 @@ class Registry:
         for transform in self._declared(plugin, "transforms", transform_fault, self.plugin_of_transform):
             self._transforms[transform.name] = transform
             self.plugin_of_transform[transform.name] = plugin
+        for metric in self._declared(plugin, "accuracy_metrics", metric_fault, self.plugin_of_metric):
+            self._metrics[metric.name] = metric
+            self.plugin_of_metric[metric.name] = plugin
 
     def _declared(
         self, plugin: str, kind: str, find_fault: Callable[..., str | None], *taken: object

@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection, Mapping
 
 from policy_engine.registry.hooks import ModelProbe, Probe
-from policy_engine.types.declarations import Fact, Flag, Option, Provider, Rewrite, Transform, Wheel
+from policy_engine.types.declarations import Fact, Flag, Metric, Option, Provider, Rewrite, Transform, Wheel
+from policy_engine.types.plan import BUDGET_KEYS
 
 FACT_TYPES = ("text", "int", "float", "bool", "version", "set")
 POLICY_KEYWORDS = ("auto", "all")
@@ -48,6 +49,16 @@ def transform_fault(transform: object, plugin_of: Mapping[str, str]) -> str | No
     if isinstance(transform, Rewrite) and not transform.exact:
         return f"called rewrite '{transform.name}' lossy; declare it as a Transform"
     return None
+
+
+def metric_fault(metric: object, plugin_of: Mapping[str, str]) -> str | None:
+    if not isinstance(metric, Metric):
+        return f"returned {type(metric).__name__} in place of a Metric"
+    if not (isinstance(metric.name, str) and re.fullmatch("[a-z][a-z0-9_]*", metric.name)):
+        return f"named a metric {metric.name!r}; use lower-case letters, digits and underscores"
+    if metric.name in plugin_of or f"min_{metric.name}" in BUDGET_KEYS:
+        return f"declared metric '{metric.name}', a name that is taken"
+    return None if callable(metric.measure) else f"gave metric '{metric.name}' no function as `measure`"
 
 
 def probe_fault(probe: object, taken: Collection[str], facts: Mapping[str, Fact]) -> str | None:

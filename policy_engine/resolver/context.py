@@ -125,6 +125,8 @@ def _key(context: Context, fixed_shapes: bool, overrides: Settings, registry: Re
         key[f"model of {name}"] = sibling.digest if isinstance(sibling, Model) else None
     for name, version in _provider_versions(registry, context.plan).items():
         key[f"version of {name}"] = version
+    for metric in registry.metrics_in(context.plan.bounds):
+        key[f"version of metric {metric.name}"] = registry.versions[registry.plugin_of_metric[metric.name]]
     for name, fact in registry.vocabulary.facts.items():
         if fact.keyed:
             key[name] = digest(facts[name]) if isinstance(facts.get(name), frozenset) else facts.get(name)

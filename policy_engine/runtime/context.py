@@ -9,6 +9,7 @@ from policy_engine.cache.keys import Key
 from policy_engine.cache.records import Record
 from policy_engine.cache.store import Store
 from policy_engine.model.identity import Model
+from policy_engine.model.padding import attention_mask
 from policy_engine.model.pin import Pin
 from policy_engine.model.workload import Workload
 from policy_engine.registry.guard import run_guarded
@@ -17,7 +18,7 @@ from policy_engine.runtime.options import SessionSpec
 from policy_engine.runtime.settings import layer, overlaps, without
 from policy_engine.types import declarations
 from policy_engine.types.config import Config, TransformVersion
-from policy_engine.types.declarations import Facts, Provider, Rewrite, Settings, Target, Transform
+from policy_engine.types.declarations import Facts, Provider, Quantizer, Rewrite, Settings, Target, Transform
 from policy_engine.types.model_info import ModelInfo
 from policy_engine.types.plan import BASELINE, Accuracy, Candidate, Plan
 from policy_engine.types.trial import Status, Trial
@@ -111,13 +112,19 @@ class Context(NamedTuple):
 
     def rewrites_for(self, candidate: Candidate, info: ModelInfo) -> list[str]:
         """Return the rewrites that may find something to change in a candidate's model."""
-        declared, target = (
+        declared, bound = (
             load_registry().vocabulary.transforms,
-            Target(candidate.provider, self.facts, candidate.transform),
+            candidate.accuracy or self.plan.require.accuracy,
         )
+        ignores_padding = bound.check and bound.ignore_padding and attention_mask(info) is not None
+        target = Target(candidate.provider, self.facts, candidate.transform, ignores_padding)
         return [
             name for name in self.transforms if declared[name].exact and applies(declared[name], info, target)
         ]
+
+    def has_quantizer(self, candidate: Candidate) -> bool:
+        """Return whether a candidate's transform searches for its model."""
+        return isinstance(load_registry().vocabulary.transforms.get(candidate.transform or ""), Quantizer)
 
     def group_of(self, rewrite: str) -> str:
         """Return the group that a rewrite declares, or else its own name."""

@@ -115,3 +115,8 @@ def _jobs(_process: int) -> "queue.SimpleQueue[Callable[[], None]]":
 
     start_hidden(work)
     return jobs
+
+
+def outputs_of(session: Any, feed: Mapping[str, Any]) -> dict[str, Any]:
+    """Run a session, and return its outputs by name."""
+    return dict(zip((output.name for output in session.get_outputs()), session.run(None, feed), strict=True))

@@ -1,6 +1,7 @@
-"""Compares outputs with a reference. Pure."""
+"""Compares outputs with a reference, element by element. Pure."""
 
 import math
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,11 +21,12 @@ class RightAnswer(NamedTuple):
     outputs: Outputs
     # Outputs that differ from run to run, each with the sizes that held still (None for one that moved).
     random: Mapping[str, tuple[int | None, ...]]
+    feed: Mapping[str, Any] = {}
 
     def expecting(self, expected: Outputs) -> "RightAnswer":
         """Return it with the caller's own outputs in it, which are never taken as random."""
         random = {name: sizes for name, sizes in self.random.items() if name not in expected}
-        return RightAnswer({**self.outputs, **expected}, random)
+        return self._replace(outputs={**self.outputs, **expected}, random=random)
 
     def in_form_only(self) -> "RightAnswer":
         """Return it as one that any finite outputs of the same shapes and types match."""
@@ -32,17 +34,20 @@ class RightAnswer(NamedTuple):
         return self._replace(random=shapes | dict(self.random))
 
 
-class Agreement(NamedTuple):
+class Comparison(NamedTuple):
     """How answers compare with their references."""
 
     fault: str | None
     max_error: float
     excess: float = math.inf  # the error as a multiple of what is allowed, where that is a matter of degree
-    cosine: float | None = None  # the least
-    labels: float | None = None  # the least share of an output's labels that match
+
+    @property
+    def is_malformed(self) -> bool:
+        """Whether the fault is in a shape, a type or a value that is not finite."""
+        return self.excess == math.inf
 
 
-def right_answer(runs: Sequence[Outputs]) -> RightAnswer:
+def right_answer(runs: Sequence[Outputs], feed: Mapping[str, Any] | None = None) -> RightAnswer:
     """Return what a session's repeated runs on one feed show to be right."""
     first = runs[0]
     random = {}
@@ -52,7 +57,7 @@ def right_answer(runs: Sequence[Outputs]) -> RightAnswer:
             random[name] = tuple(
                 axis[0] if len(set(axis)) == 1 else None for axis in zip(*shapes, strict=False)
             )
-    return RightAnswer(first, random)
+    return RightAnswer(first, random, feed or {})
 
 
 def differs(one: Any, other: Any) -> bool:
@@ -60,8 +65,11 @@ def differs(one: Any, other: Any) -> bool:
     return _compare_value(one, other, Accuracy()).fault is not None
 
 
-def compare(rights: Sequence[RightAnswer], answers: Sequence[Outputs], bound: Accuracy) -> Agreement:
-    """Hold the answers to every feed to the bound. The fault is the first one found."""
+def compare(rights: Sequence[RightAnswer], answers: Sequence[Outputs], bound: Accuracy) -> Comparison:
+    """Hold the answers to every feed to the bound, and return the first fault.
+
+    Under a budget the distance between floats is not judged here.
+    """
     if not bound.check:
         return _worst([])
     pairs = list(zip(rights, answers, strict=True))
@@ -69,14 +77,6 @@ def compare(rights: Sequence[RightAnswer], answers: Sequence[Outputs], bound: Ac
         _compare_outputs(right, outputs, bound, f" on feed {number}" if len(pairs) > 1 else "")
         for number, (right, outputs) in enumerate(pairs, 1)
     ]
-    judged = [(right.outputs, outputs) for right, outputs in pairs if right.outputs]
-    if judged and (unknown := [name for name in bound.outputs if name not in judged[0][0]]):
-        return Agreement(f"the bound is for the output {unknown[0]!r}, which the model does not have", 0.0)
-    if judged and bound.min_agreement is not None and not _worst(results).fault:
-        for name in bound.outputs or judged[0][0]:
-            if not any(name in right.random for right in rights):
-                values = [(wanted[name], got[name]) for wanted, got in judged]
-                results.append(_compare_labels(name, values, bound.min_agreement))
     return _worst(results)
 
 
@@ -94,7 +94,7 @@ def non_finite_outputs(answers: Sequence[Outputs]) -> list[str]:
     return sorted({name for outputs in answers for name, value in outputs.items() if not _all_finite(value)})
 
 
-def _compare_outputs(right: RightAnswer, outputs: Outputs, bound: Accuracy, feed: str) -> Agreement:
+def _compare_outputs(right: RightAnswer, outputs: Outputs, bound: Accuracy, feed: str) -> Comparison:
     results = []
     for name, wanted in right.outputs.items():
         if name in right.random or (bound.outputs and name not in bound.outputs):
@@ -106,109 +106,74 @@ def _compare_outputs(right: RightAnswer, outputs: Outputs, bound: Accuracy, feed
     return _worst(results)
 
 
-def _compare_labels(name: str, pairs: Sequence[tuple[Any, Any]], least: float) -> Agreement:
-    """A label is a value of an integer output, or the argmax over the last axis of a float one."""
-    matching = total = 0
-    for wanted, got in pairs:
-        leaves = list(zip(_leaves(wanted), _leaves(got), strict=True))
-        scores = [pair for pair in leaves if pair[0].dtype.kind == "f"]
-        if any(one.ndim == 0 or one.shape[-1] == 1 for one, _ in scores):
-            return Agreement(
-                f"output {name!r} has one score a row, so it has no labels for min_agreement", 0.0
-            )
-        labels = (
-            [(one.argmax(-1), other.argmax(-1)) for one, other in scores if one.size] if scores else leaves
-        )
-        matching += sum(int(np.count_nonzero(one == other)) for one, other in labels)
-        total += sum(one.size for one, _ in labels)
-    share = matching / total if total else 1.0
-    fault = f"output {name!r} agrees on {share:.2%} of its labels, under {least * 100:g}%"
-    return Agreement(fault if share < least else None, 0.0, labels=share)
+def _exactly(fault: str | None) -> Comparison:
+    return Comparison(fault, 0.0, math.inf if fault else 0.0)
 
 
-def _exactly(fault: str | None) -> Agreement:
-    return Agreement(fault, 0.0, math.inf if fault else 0.0)
-
-
-def _worst(results: Sequence[Agreement]) -> Agreement:
-    return Agreement(
+def _worst(results: Sequence[Comparison]) -> Comparison:
+    return Comparison(
         next((result.fault for result in results if result.fault), None),
         max((result.max_error for result in results), default=0.0),
         max((result.excess for result in results), default=0.0),
-        min((result.cosine for result in results if result.cosine is not None), default=None),
-        min((result.labels for result in results if result.labels is not None), default=None),
     )
 
 
-def _leaves(value: Any) -> Iterator[Any]:
+def leaves(value: Any) -> Iterator[Any]:
     """Yield the arrays in a tensor, a sequence or a map."""
     if isinstance(value, Mapping):
         keys = sorted(value)
         yield from (np.asarray(keys), np.asarray([value[key] for key in keys]))
     elif isinstance(value, list):
         for item in value:
-            yield from _leaves(item)
+            yield from leaves(item)
     elif value is not None:
         array = np.asarray(value)
         yield array.astype(object) if array.dtype.kind == "U" else array
 
 
-def _compare_value(wanted: Any, got: Any, bound: Accuracy) -> Agreement:
-    left, right = list(_leaves(wanted)), list(_leaves(got))
+def _compare_value(wanted: Any, got: Any, bound: Accuracy) -> Comparison:
+    left, right = list(leaves(wanted)), list(leaves(got))
     if len(left) != len(right):
-        return Agreement("has another number of items", 0.0)
+        return Comparison("has another number of items", 0.0)
     return _worst([_compare_array(one, other, bound) for one, other in zip(left, right, strict=True)])
 
 
-def _compare_array(wanted: Any, got: Any, bound: Accuracy) -> Agreement:
+def _compare_array(wanted: Any, got: Any, bound: Accuracy) -> Comparison:
     if fault := _shape_or_type_fault(wanted, got, wanted.shape):
-        return Agreement(fault, 0.0)
+        return Comparison(fault, 0.0)
     if wanted.dtype.kind != "f":
-        wrong = int(np.count_nonzero(wanted != got)) if bound.min_agreement is None else 0
-        return Agreement(f"differs in {wrong} of {wanted.size} values" if wrong else None, 0.0, 2.0 * wrong)
+        may_differ = bound.min_agreement is not None or bound.metrics
+        wrong = 0 if may_differ else int(np.count_nonzero(wanted != got))
+        return Comparison(f"differs in {wrong} of {wanted.size} values" if wrong else None, 0.0, 2.0 * wrong)
     finite = np.isfinite(wanted)
     if not (
         np.array_equal(finite, np.isfinite(got))
         and np.array_equal(wanted[~finite], got[~finite], equal_nan=True)
     ):
-        return Agreement("has NaN or infinity in other places than the reference", 0.0)
+        return Comparison("has NaN or infinity in other places than the reference", 0.0)
     wanted, got = (np.where(finite, side, 0).astype(np.float64) for side in (wanted, got))
     errors = np.abs(wanted - got)
-    error, cosine = float(errors.max(initial=0)), _cosine(wanted, got)
-    is_slight = cosine is not None and error <= min(_ROUNDING_NEAR_ONE, bound.atol)
-    if not error or (is_slight and _is_rounding(wanted, cosine, bound)):
-        return Agreement(None, error, 0.0, None if cosine is None else 1.0)
-    if bound.min_cosine is not None and cosine is not None:
-        low = f"has cosine {cosine:.6g}, under {bound.min_cosine:g}" if cosine < bound.min_cosine else None
-        return Agreement(low, error, cosine=cosine)
-    if bound.min_agreement is not None:
-        return Agreement(None, error, cosine=cosine)
+    error = float(errors.max(initial=0))
+    if not error or bound.is_budget or is_rounding(wanted, error, bound):
+        return Comparison(None, error, 0.0)
     allowed = allowed_errors(wanted, bound)
     with np.errstate(divide="ignore", invalid="ignore"):
         excess = np.where(errors > 0, errors / allowed, 0)
     worst = np.unravel_index(excess.argmax(), excess.shape)
     place = f" at {list(map(int, worst))}" if wanted.size > 1 else ""
     fault = f"differs by {errors[worst]:.2g}{place}, where {allowed[worst]:.2g} is allowed"
-    return Agreement(fault if excess[worst] > 1 else None, error, float(excess[worst]), cosine)
+    return Comparison(
+        fault if excess[worst] > 1 else None, error, min(float(excess[worst]), sys.float_info.max)
+    )
 
 
-def _cosine(wanted: Any, got: Any) -> float | None:
-    """Return None where the reference is all zeros, and so has no direction."""
-    if not wanted.any():
-        return None
-    # Not with BLAS, whose threads would go on spinning while the next session is timed.
-    lengths = math.sqrt(np.square(wanted).sum()) * math.sqrt(np.square(got).sum())
-    return min(1.0, float((wanted * got).sum()) / lengths) if lengths else 0.0
-
-
-def _is_rounding(wanted: Any, cosine: float | None, bound: Accuracy) -> bool:
+def is_rounding(wanted: Any, error: float, bound: Accuracy, is_roughly_alike: bool = False) -> bool:
     """Return whether tiny values are what float32 leaves of a difference near 1, as in a sigmoid far below 0.
 
     Those are multiples of its step. Later arithmetic hides that, so under a cosine a rough likeness does too.
     """
-    return not np.fmod(wanted, _STEP_BELOW_HALF).any() or (
-        bound.min_cosine is not None and (cosine or 0) > 0.9
-    )
+    is_slight = error <= min(_ROUNDING_NEAR_ONE, bound.atol) and wanted.any()
+    return bool(is_slight and (is_roughly_alike or not np.fmod(wanted, _STEP_BELOW_HALF).any()))
 
 
 def _compare_form(wanted: Any, got: Any, sizes: Sequence[int | None]) -> str | None:
@@ -218,7 +183,7 @@ def _compare_form(wanted: Any, got: Any, sizes: Sequence[int | None]) -> str | N
 
 
 def _all_finite(value: Any) -> bool:
-    return all(np.isfinite(array).all() for array in _leaves(value) if array.dtype.kind == "f")
+    return all(np.isfinite(array).all() for array in leaves(value) if array.dtype.kind == "f")
 
 
 def _shape_or_type_fault(wanted: Any, got: Any, sizes: Sequence[int | None]) -> str | None:

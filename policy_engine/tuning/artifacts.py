@@ -42,11 +42,11 @@ def compile_model(
             own = _answers(pool, checker, original)
         with pool.open(model, spec, worker_calls.open_compiled, folder) as compiled:
             answers = _answers(pool, checker, compiled)
+            fault = checker.check_samples(config, compiled).fault or _difference(checker, own, answers)
         signature = signature_changes(checker.reference.signature, compiled.opened.signature)
     except (NoRoom, CannotStart, WorkerError, Unavailable) as error:
         log.info(f"no compiled model is kept: {error}")
         return None
-    fault = checker.check_samples(config, compiled).fault or _difference(checker, own, answers)
     # Noise only ever adds time, so the shorter of the original's two starts is nearer the truth.
     startup = min(startup, original.startup)
     if not fault and startup - compiled.startup < max(_LEAST_GAIN, _LEAST_SHARE * startup):

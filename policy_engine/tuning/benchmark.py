@@ -28,6 +28,7 @@ from policy_engine.tuning.search import LARGE_INPUT_LOSS, Outcome
 from policy_engine.tuning.standing import cost_of
 from policy_engine.tuning.stats import TIE, Block, Rounds
 from policy_engine.tuning.timer import SHORTEST_WIN, Runner, Timer
+from policy_engine.tuning.verdicts import with_bounded_figures, with_verdict
 from policy_engine.tuning.worker import WorkerError
 from policy_engine.types.config import Config
 from policy_engine.types.trial import Status, Trial
@@ -85,9 +86,8 @@ class WorkerBenchmark:
         try:
             model = self._builder.model_of(config)
         except NoModel as error:
-            return Outcome(
-                Trial.untried(self._context.candidate_of(config), error.status, error.reason), error.may_come
-            )
+            trial = Trial.untried(self._context.candidate_of(config), error.status, error.reason)
+            return Outcome(replace(trial, samples_needed=error.samples_needed), error.may_come)
         outcome = self._outcome(config, model, to_beat)
         if (cost_of(outcome.trial) or math.inf) < (to_beat or math.inf):
             self._leaders.add(model.source)
@@ -142,8 +142,9 @@ class WorkerBenchmark:
         if placed.status != Status.PASSED:
             return placed
         checked = self._checked(placed, config, session.warm_up(self._pool.feeds))
-        if checked.status != Status.PASSED:
+        if checked.status == Status.WRONG_OUTPUT:
             self._time_near_miss(checked, config, session)
+        if checked.status != Status.PASSED:
             return checked
         trial, blocks = self._timed(checked, session, to_beat)
         self._first_memory.setdefault(trial.candidate, _host_memory(trial))
@@ -202,7 +203,7 @@ class WorkerBenchmark:
 
     def _time_near_miss(self, trial: Trial, config: Config, session: RemoteSession) -> None:
         """Time a config whose answers are only imprecise, so that a note can say what it would gain."""
-        if bound := self._checker.bound_that_admits(config, session):
+        if bound := self._checker.bound_that_admits(config, session, trial):
             timed, _ = self._timed(replace(trial, status=Status.PASSED), session, None)
             if timed.status == Status.PASSED:
                 candidate = self._context.candidate_of(config)
@@ -314,16 +315,11 @@ class WorkerBenchmark:
         return replace(trial, status=Status.LOW_COVERAGE, reason=fault) if fault else trial
 
     def _checked(self, trial: Trial, config: Config, session: RemoteSession) -> Trial:
-        agreement = self._checker.check_samples(config, session)
-        return replace(
-            trial,
-            status=Status.WRONG_OUTPUT if agreement.fault else Status.PASSED,
-            reason=agreement.fault or "",
-            max_error=agreement.max_error if self._context.bound(config).check else None,
-            cosine=agreement.cosine,
-            agreement=agreement.labels,
-            startup_ms=session.startup * 1e3,
-        )
+        verdict, mix = self._checker.check_samples(config, session), self._builder.mix_of(config)
+        trial = with_verdict(trial, verdict, mix, len(self._pool.distinct))
+        if not self._context.candidate_of(config).is_lossy:
+            trial = with_bounded_figures(trial, self._context.bound(config))
+        return replace(trial, startup_ms=session.startup * 1e3)
 
     def _with_figures(self, trial: Trial, blocks: Sequence[Block]) -> Trial:
         """Return the trial with its times, held to the limits on those."""

@@ -24,11 +24,12 @@ from policy_engine.tuning.transform_order import apply_in_order
 from policy_engine.tuning.worker import Worker, WorkerError
 from policy_engine.tuning.worker_calls import Opening
 from policy_engine.types.config import Config
-from policy_engine.types.declarations import Rewrite, Transform
-from policy_engine.types.plan import Candidate
+from policy_engine.types.declarations import Mix, Quantizer, Rewrite, Transform
+from policy_engine.types.plan import Accuracy, Candidate
 from policy_engine.types.trial import INCONCLUSIVE, Status
 
 _LEAST_TO_CALIBRATE = 8  # samples, half of which judge the result
+_SHARE_FOR_A_SEARCH = 0.25  # of the time that is left, for a quantizer
 _COPIES, _COPIES_OF_A_PROTO = 2, 5  # of the model, that transforming it may hold in memory
 _LARGE = 2**29  # bytes of a model that is loaded only while it is transformed
 _STAYS_IN_MEMORY = f"a model that is given as bytes is not written to disk without {STORE_BYTES}=1"
@@ -37,8 +38,11 @@ _STAYS_IN_MEMORY = f"a model that is given as bytes is not written to disk witho
 class NoModel(Exception):
     """A config's model cannot be had. `may_come` says that another try may end otherwise."""
 
-    def __init__(self, status: Status, reason: str, may_come: bool = False) -> None:
+    def __init__(
+        self, status: Status, reason: str, may_come: bool = False, samples_needed: int | None = None
+    ) -> None:
         super().__init__(reason)
+        self.samples_needed = samples_needed
         self.status = status
         self.reason = reason
         self.may_come = may_come
@@ -48,6 +52,7 @@ class _Built(NamedTuple):
     model: Model
     applied: list[str]  # the transforms that changed it
     choices: Mapping[str, Any]
+    mix: Mix | None = None
 
 
 class ModelBuilder:
@@ -64,7 +69,7 @@ class ModelBuilder:
         self._worker_folder = ""
         self._broken: set[str] = set()  # rewrites that failed
         self._unfit: set[object] = set()  # each a source and a lossy transform, with which no rewrite works
-        self._built: dict[tuple[object, tuple[str, ...]], _Built] = {}
+        self._built: dict[tuple[object, tuple[str, ...], Accuracy | None], _Built] = {}
 
     def __enter__(self) -> "ModelBuilder":
         return self
@@ -105,16 +110,22 @@ class ModelBuilder:
         """Return what a config's rewrites chose by measuring."""
         return self._built_for(config).choices
 
+    def mix_of(self, config: Config) -> Mix | None:
+        """Return the precisions that a config's quantizer chose."""
+        return self._built_for(config).mix
+
     def rewrite(self, config: Config, names: Sequence[str] | None = None) -> list[str]:
         """Apply these rewrites, or all, to a config's model. Return those that work and change it."""
         context = self._pool.context
         candidate = context.candidate_of(config)
-        base, lossy = self._base_of(candidate), [candidate.transform] if candidate.transform else []
+        base = self._base_of(candidate)
+        # A quantizer's search is too long to spend on finding out what matches.
+        lossy = [candidate.transform] if candidate.transform and not context.has_quantizer(candidate) else []
         names = context.rewrites_for(candidate, base.info) if names is None else names
-        key = base.source, candidate.transform
+        key, bound = (base.source, candidate.transform), context.bound(config)
         while key not in self._unfit and (names := [name for name in names if name not in self._broken]):
             try:
-                return [name for name in self._build(base, [*names, *lossy]).applied if name in names]
+                return [name for name in self._build(base, [*names, *lossy], bound).applied if name in names]
             except NoModel as error:
                 culprit = next((name for name in names if name in self._broken), None)
                 if culprit and time.monotonic() < self._pool.deadline:
@@ -160,26 +171,34 @@ class ModelBuilder:
 
     def _built_for(self, config: Config, choices: Mapping[str, Any] | None = None) -> _Built:
         candidate = self._pool.context.candidate_of(config)
-        base, name = self._base_of(candidate), candidate.transform
+        base, name, bound = self._base_of(candidate), candidate.transform, self._pool.context.bound(config)
         if not name:
-            return self._build(base, config.transform_names, choices)
-        transform, samples = self._transforms[name], len(self._pool.feeds)
+            return self._build(base, config.transform_names, bound, choices)
+        transform, samples = self._transforms[name], len(self._pool.distinct)
         if base.info.ort_format:
             raise NoModel(Status.UNAVAILABLE, "an .ort model cannot be transformed")
+        if choices is not None and isinstance(transform, Quantizer):
+            raise NoModel(Status.UNAVAILABLE, f"{name} measures as it goes, so it cannot make a model again")
         if transform.calibrates and samples < _LEAST_TO_CALIBRATE:
-            raise NoModel(Status.SKIPPED, f"it needs {_LEAST_TO_CALIBRATE} samples, and has {samples}")
+            reason = f"too few samples: it needs {_LEAST_TO_CALIBRATE} that differ, and has {samples}"
+            raise NoModel(Status.SKIPPED, reason, samples_needed=2 * _LEAST_TO_CALIBRATE)
         names = [*self._pool.context.rewrites_in(config), name]
         if (
             not applies(transform, base.info)
-            or name not in (built := self._build(base, names, choices)).applied
+            or name not in (built := self._build(base, names, bound, choices)).applied
         ):
             raise NoModel(Status.UNAVAILABLE, f"{name} finds nothing to change in this model")
         return built
 
-    def _build(self, base: Model, names: Sequence[str], choices: Mapping[str, Any] | None = None) -> _Built:
-        key = base.source, tuple(names)
+    def _build(
+        self, base: Model, names: Sequence[str], bound: Accuracy, choices: Mapping[str, Any] | None = None
+    ) -> _Built:
         if not names:
             return _Built(base, [], {})
+        own_bound = (
+            bound if isinstance(self._transforms[names[-1]], Quantizer) else None
+        )  # which shapes the model
+        key = base.source, tuple(names), own_bound
         if key not in self._built:
             transforms, free = [self._transforms[name] for name in names], available_memory(LocalHost())
             copies = _COPIES if all(isinstance(one, Rewrite) for one in transforms) else _COPIES_OF_A_PROTO
@@ -189,8 +208,8 @@ class ModelBuilder:
             worker = self._worker_with(base)
             try:
                 worker.call(self._pool.trial_deadline(), builder_calls.begin, choices)
-                applied = apply_in_order(transforms, partial(self._apply, worker))
-                same = base.source, tuple(applied)
+                applied = apply_in_order(transforms, partial(self._apply, worker, bound))
+                same = base.source, tuple(applied), own_bound
                 if same not in self._built:
                     self._built[same] = self._save(worker, base, applied) if applied else _Built(base, [], {})
             except WorkerError as error:
@@ -201,13 +220,16 @@ class ModelBuilder:
             self.close_worker()
         return self._built[key]
 
-    def _apply(self, worker: Worker, transform: Transform) -> int:
-        name, samples = transform.name, self._pool.feeds[::2] if transform.calibrates else ()
+    def _apply(self, worker: Worker, bound: Accuracy, transform: Transform) -> int:
+        pool, name, registry = self._pool, transform.name, load_registry()
+        samples = [pool.feeds[index] for index in pool.distinct[::2]] if transform.calibrates else []
+        deadline, now = pool.trial_deadline(), time.monotonic()
+        seconds = min((deadline.time - now) / 2, _SHARE_FOR_A_SEARCH * (pool.deadline - now))
+        plugins = {registry.plugin_of_metric[metric.name] for metric in registry.metrics_in([bound])}
+        plugins.add(registry.plugin_of_transform[name])
+        terms = builder_calls.Terms(plugins, samples, bound, pool.context.model.info, seconds)
         try:
-            plugin = load_registry().plugin_of_transform[name]
-            matches: int = worker.call(
-                self._pool.trial_deadline(), builder_calls.apply, plugin, name, samples
-            )
+            matches: int = worker.call(deadline, builder_calls.apply, name, terms)
         except WorkerError as error:
             if not transform.exact:
                 error.reason = f"{name}: {error.reason}"
@@ -219,8 +241,8 @@ class ModelBuilder:
 
     def _save(self, worker: Worker, base: Model, applied: list[str]) -> _Built:
         folder = self._new_folder(base)
-        choices = worker.call(self._pool.trial_deadline(), builder_calls.save, folder)
-        return _Built(base.stored_in(folder), applied, choices)
+        choices, mix = worker.call(self._pool.trial_deadline(), builder_calls.save, folder)
+        return _Built(base.stored_in(folder), applied, choices, mix)
 
     def _worker_with(self, base: Model) -> Worker:
         """Return a worker that has loaded the model."""
@@ -238,7 +260,9 @@ class ModelBuilder:
         self._worker_folder, self._opening = self._new_folder(base), self._opening_of(base)
         timed = [self._pool.feeds[index] for index in self._pool.timed.indices]
         self._worker = Worker()
-        self._worker.send(builder_calls.load, self._opening, self._worker_folder, timed)
+        self._worker.send(
+            builder_calls.load, self._opening, self._worker_folder, timed, self._pool.timed.weights
+        )
         return self._worker
 
     def _opening_of(self, base: Model) -> Opening:

@@ -3,20 +3,34 @@
 import os
 import tempfile
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from policy_engine.errors import PolicyEngineError
 from policy_engine.model.watched_files import read_unchanged
 from policy_engine.model.workload import Feed
 from policy_engine.registry.plugins import load_registry
+from policy_engine.runtime.session import outputs_of
 from policy_engine.tuning.accuracy import compare, right_answer
+from policy_engine.tuning.judge import Judge
 from policy_engine.tuning.worker_calls import Opening, load_providers, spare_the_disk
+from policy_engine.types.declarations import Mix, Quantizer
+from policy_engine.types.model_info import ModelInfo
 from policy_engine.types.plan import Accuracy
 
 if TYPE_CHECKING:
     from policy_engine.tuning.pipeline import Pipeline
+
+
+class Terms(NamedTuple):
+    """What a transform is applied with."""
+
+    plugins: Collection[str]  # its own, and those of the bound's metrics
+    samples: Sequence[Feed]  # that it may calibrate on
+    bound: Accuracy
+    info: ModelInfo
+    seconds: float  # for a search
 
 
 class _State:
@@ -26,13 +40,13 @@ class _State:
 _state = _State()
 
 
-def load(opening: Opening, folder: str, feeds: Sequence[Feed]) -> None:
+def load(opening: Opening, folder: str, feeds: Sequence[Feed], weights: Sequence[float]) -> None:
     from policy_engine.tuning.pipeline import Pipeline
 
     spare_the_disk(folder)
     providers = load_providers(opening.plugins)
     _state.pipeline = read_unchanged(
-        opening.files, partial(Pipeline, opening.model, opening.spec, providers, folder, feeds)
+        opening.files, partial(Pipeline, opening.model, opening.spec, providers, folder, feeds, weights)
     )
     tempfile.tempdir = folder  # which the parent removes, also after a kill
 
@@ -41,11 +55,15 @@ def begin(choices: Mapping[str, Any] | None) -> None:
     _state.pipeline.begin(choices)
 
 
-def apply(plugin: str, name: str, samples: Sequence[Feed]) -> int:
+def apply(name: str, terms: Terms) -> int:
     """Apply a transform, and return how often it matched."""
-    transform = load_registry(only={plugin}).vocabulary.transforms[name]
+    registry = load_registry(only=terms.plugins)
+    transform = registry.vocabulary.transforms[name]
     try:
-        return _state.pipeline.apply(transform, samples)
+        if isinstance(transform, Quantizer):
+            judge = Judge(terms.bound, terms.info, registry.metrics_in([terms.bound]))
+            return _state.pipeline.quantize(transform, judge, terms.samples, terms.seconds)
+        return _state.pipeline.apply(transform, terms.samples)
     except PolicyEngineError:
         raise
     except Exception as error:
@@ -54,11 +72,11 @@ def apply(plugin: str, name: str, samples: Sequence[Feed]) -> int:
         raise RuntimeError(f"{type(error).__name__} at {place}: {error}") from None
 
 
-def save(folder: str) -> Mapping[str, Any]:
-    """Write the model, and return what its rewrites chose."""
+def save(folder: str) -> tuple[Mapping[str, Any], Mix | None]:
+    """Write the model, and return what its rewrites and its quantizer chose."""
     spare_the_disk(folder)
     _state.pipeline.save(folder)
-    return _state.pipeline.profiler.choices
+    return _state.pipeline.profiler.choices, _state.pipeline.mix
 
 
 def check_replaced_nodes(path: str, feeds: Sequence[Feed]) -> str | None:
@@ -83,7 +101,7 @@ def _check_of(path: str) -> Callable[[Feed], str | None]:
     )
 
     def check(feed: Feed) -> str | None:
-        values = dict(zip((output.name for output in old.get_outputs()), old.run(None, feed), strict=True))
+        values = outputs_of(old, feed)
         got = new.run(None, {name: values[name] for name in reads})
         right = right_answer([{name: values[name] for name in writes}])
         return compare([right], [dict(zip(writes, got, strict=True))], Accuracy()).fault

@@ -1,14 +1,17 @@
 """Checks a config's answers: on the caller's samples, and on variations of them."""
 
+import contextlib
 import time
 from collections.abc import Iterator, Sequence
 
+from policy_engine.model.generation import Text
 from policy_engine.model.variations import Variation, with_other_sizes, with_seeded_values
 from policy_engine.model.workload import Feed, is_empty
 from policy_engine.registry.plugins import load_registry
 from policy_engine.tuning import worker_calls
-from policy_engine.tuning.accuracy import Agreement, Outputs, RightAnswer, compare, right_answer
+from policy_engine.tuning.accuracy import Outputs, RightAnswer, compare, right_answer
 from policy_engine.tuning.builder import ModelBuilder
+from policy_engine.tuning.judge import Verdict
 from policy_engine.tuning.near_misses import looser_bound
 from policy_engine.tuning.pool import RemoteSession, WorkerPool
 from policy_engine.tuning.reference import Reference, amplifies_rounding
@@ -16,7 +19,7 @@ from policy_engine.tuning.worker import Deadline, WorkerError
 from policy_engine.types.config import Config
 from policy_engine.types.declarations import CPU
 from policy_engine.types.plan import Accuracy
-from policy_engine.types.trial import Status
+from policy_engine.types.trial import Status, Trial
 
 _SHARE_OF_TIMEOUT = 0.25  # for one session's variations
 _RANDOM_RUNS = 4  # to tell which sizes of a random output hold still
@@ -31,13 +34,19 @@ class Checker:
         self.failing_on_empty: set[str] = set()  # candidates that raise an error on an empty input
         self._pool = pool
         self._builder = builder
+        self._texts: list[tuple[Text, Outputs]] = []  # that a generative model wrote
         self._amplifies_rounding = False  # the model was seen to
 
     def learn_variations(self, baseline: RemoteSession) -> None:
         """Find the original's answers to the variations. One of them may end the baseline's session."""
         pool, context, session = self._pool, self._pool.context, baseline
         # Where the baseline misses the caller's expected outputs, it cannot say what is right.
-        is_right = not compare(self.reference.rights, baseline.answers, context.plan.require.accuracy).fault
+        is_right = (
+            not pool.judge(context.plan.require.accuracy)
+            .verdict(self.reference.rights, baseline.answers)
+            .fault
+        )
+        self._learn_texts(baseline)
         end = self._end_of_variations()
         for variation in self._variations_to_learn():
             try:
@@ -52,14 +61,33 @@ class Checker:
         if session is not baseline:
             session.worker.close()
 
-    def check_samples(self, config: Config, session: RemoteSession) -> Agreement:
-        rights, bound = self._rights_for(config), self._pool.context.bound(config)
-        agreement = compare(rights, session.answers, bound)
-        if agreement.fault and self._is_only_rounding(
-            config, session, self._pool.feeds, rights, session.answers
+    def check_samples(self, config: Config, session: RemoteSession, bound: Accuracy | None = None) -> Verdict:
+        """Hold a session that has run the samples to its bound, or to another. Raises WorkerError."""
+        pool, judged = self._pool, self._judged_samples(config)
+        is_lossy = pool.context.candidate_of(config).is_lossy
+        judge = pool.judge(bound or pool.context.bound(config), with_all_metrics=is_lossy)
+        # An empty answer keeps a sample's place, so that a message gives its number.
+        rights = [
+            right if index in judged else RightAnswer({}, {})
+            for index, right in enumerate(self.reference.rights)
+        ]
+        can_be_seen = any(
+            name not in right.random for right in rights for name in judge.bound.outputs or right.outputs
+        )
+        if is_lossy and judge.bound.check and not can_be_seen:
+            return Verdict("the model's outputs are random, so no bound can be judged")
+        texts = [(text, outputs) for text, outputs in self._texts if text.sample in judged]
+        if (
+            texts
+            and (decoder := judge.decoder)
+            and (is_lossy or compare(rights, session.answers, Accuracy()).fault)
         ):
-            return agreement._replace(fault=None)
-        return agreement
+            answers = session.call(worker_calls.follow_texts, decoder, [text for text, _ in texts])
+            return judge.verdict([RightAnswer(outputs, {}, text.feed) for text, outputs in texts], answers)
+        verdict = judge.verdict(rights, session.answers)
+        if verdict.fault and self._is_only_rounding(config, session, pool.feeds, rights, session.answers):
+            return verdict._replace(fault=None)
+        return verdict
 
     def check_variations(self, config: Config, session: RemoteSession) -> tuple[Status, str] | None:
         """Return the first fault on a variation. Raises WorkerError where the session crashes or hangs."""
@@ -80,6 +108,7 @@ class Checker:
                 self.failing_on_empty.add(config.candidate)
                 continue
             rights = [right if bound else right.in_form_only()]
+            answer = self._pool.judge(context.bound(config)).without_padding(right, answer)
             fault = compare(rights, [answer], bound or Accuracy()).fault
             if fault and not self._is_only_rounding(config, session, [feed], rights, [answer]):
                 return Status.WRONG_OUTPUT, f"with {label}, {fault}"
@@ -87,15 +116,26 @@ class Checker:
                 break
         return None
 
-    def bound_that_admits(self, config: Config, session: RemoteSession) -> Accuracy | None:
+    def bound_that_admits(self, config: Config, session: RemoteSession, missed: Trial) -> Accuracy | None:
         """Return a bound that wrong answers would meet, where lower precision may be all that is wrong."""
         context = self._pool.context
         candidate = context.candidate_of(config)
-        if context.rewrites_in(config) or (candidate.provider == CPU and not candidate.is_lossy):
+        is_exact = candidate.provider == CPU and not candidate.is_lossy
+        # Under another bound, a quantizer makes another model.
+        if is_exact or context.rewrites_in(config) or context.has_quantizer(candidate):
             return None
-        rights, strict = self._rights_for(config), context.bound(config)
-        bound = looser_bound(strict, compare(rights, session.answers, strict))
-        return bound if bound and not compare(rights, session.answers, bound).fault else None
+        bound = looser_bound(context.bound(config), missed)
+        return bound if bound and not self.check_samples(config, session, bound).fault else None
+
+    def _learn_texts(self, baseline: RemoteSession) -> None:
+        """Let a generative model go on from the samples, first from those that calibrate nothing."""
+        pool, context = self._pool, self._pool.context
+        decoder = next(filter(None, (pool.judge(bound).decoder for bound in context.plan.bounds)), None)
+        if decoder and context.workload.feeds and not (context.workload.expected or self.reference.is_random):
+            samples = {index: pool.feeds[index] for index in (*pool.distinct[1::2], *pool.distinct[::2])}
+            seconds = (self._end_of_variations() - time.monotonic()) / 2
+            with contextlib.suppress(WorkerError):
+                self._texts = baseline.call(worker_calls.write_texts, decoder, samples, seconds)
 
     def _variations_to_learn(self) -> Iterator[Variation]:
         """Yield other values, and then other sizes of the last values that the original took."""
@@ -109,21 +149,20 @@ class Checker:
     def _answer_of_original(self, session: RemoteSession, feed: Feed) -> RightAnswer | None:
         count = _RANDOM_RUNS if self.reference.is_random else 1
         runs = [session.call(worker_calls.try_answer, feed) for _ in range(count)]
-        return None if any(run is None for run in runs) else right_answer(runs)
+        return None if any(run is None for run in runs) else right_answer(runs, feed)
 
-    def _rights_for(self, config: Config) -> Sequence[RightAnswer]:
-        """Return the right answers, with an empty one for each feed that the model was calibrated on."""
-        name = self._pool.context.candidate_of(config).transform
-        rights = list(self.reference.rights)
+    def _judged_samples(self, config: Config) -> set[int]:
+        """Return the indices of the samples that a config has not learnt from."""
+        pool, name = self._pool, self._pool.context.candidate_of(config).transform
         if name and load_registry().vocabulary.transforms[name].calibrates:
-            rights[::2] = [RightAnswer({}, {}) for _ in rights[::2]]
-        return rights
+            return set(pool.distinct[1::2])
+        return set(pool.distinct if pool.context.bound(config).is_budget else range(len(pool.feeds)))
 
     def _bound_on_variations(self, config: Config) -> Accuracy | None:
         """Return None where only their form counts: a budget for real inputs says nothing about others."""
         bound = self._pool.context.bound(config)
         is_lossy = self._pool.context.candidate_of(config).is_lossy
-        if not is_lossy and bound.min_cosine is None and bound.min_agreement is None:
+        if not (is_lossy or bound.is_budget):
             return bound
         return Accuracy() if self._is_exact_rewrite(config) else None
 

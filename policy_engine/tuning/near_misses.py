@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from policy_engine.tuning.accuracy import Agreement
-from policy_engine.types.plan import Accuracy, Measure
+from policy_engine.types.plan import BUDGET_KEYS, Accuracy, Measure
 from policy_engine.types.trial import Trial
 
-_LEAST = 0.98  # of a cosine, or of a share of labels: below it, an answer is wrong and not imprecise
+_LEAST = 0.98  # of any figure: below it, an answer is wrong and not imprecise
 
 
 class NearMiss(NamedTuple):
@@ -20,15 +19,14 @@ class NearMiss(NamedTuple):
     has_own_bound: bool  # its candidate's `accuracy` is in force, not the rule's
 
 
-def looser_bound(bound: Accuracy, agreement: Agreement) -> Accuracy | None:
+def looser_bound(bound: Accuracy, missed: Trial) -> Accuracy | None:
     """Return a bound with room for twice the error that was seen, or None where that error is too large."""
-    if bound.min_agreement is not None and agreement.labels is not None:
-        return (
-            bound._replace(min_agreement=_with_room(agreement.labels)) if agreement.labels >= _LEAST else None
-        )
-    if agreement.cosine is None or agreement.cosine < _LEAST:
+    figures = {key: getattr(missed, key.removeprefix("min_")) for key in BUDGET_KEYS}
+    keys = [key for key in bound.budget_keys if figures.get(key) is not None] or ["min_cosine"]
+    if bound.metrics or any((figures[key] or 0) < _LEAST for key in keys):
         return None
-    return bound._replace(min_cosine=_with_room(agreement.cosine))
+    looser: dict[str, Any] = {key: min(_with_room(figures[key]), getattr(bound, key) or 1) for key in keys}
+    return bound._replace(**looser)
 
 
 def offers(misses: Sequence[NearMiss], winner: Trial | None, measure: Measure) -> list[str]:
@@ -53,6 +51,8 @@ def _offer(miss: NearMiss, gain: str) -> str:
     terms = {
         "min_cosine": bound.min_cosine and f"{bound.min_cosine:g}",
         "min_agreement": bound.min_agreement and f"{bound.min_agreement * 100:g}%",
+        "min_rank_correlation": bound.min_rank_correlation and f"{bound.min_rank_correlation:g}",
+        "ignore_padding": bound.ignore_padding and "true",
         "outputs": bound.outputs and repr(list(bound.outputs)),
     }
     line = "accuracy: {" + ", ".join(f"{key}: {value}" for key, value in terms.items() if value) + "}"

@@ -15,15 +15,17 @@ from policy_engine.runtime.compiled import saving_graph
 from policy_engine.runtime.options import SessionSpec
 from policy_engine.runtime.session import open_session, with_data_of
 from policy_engine.runtime.settings import LEVEL, THREADS
+from policy_engine.tuning.budget import Budget
+from policy_engine.tuning.judge import Judge
 from policy_engine.tuning.profiler import Choices, Profiler
-from policy_engine.types.declarations import Provider, Rewrite, Settings, Transform
+from policy_engine.types.declarations import Mix, Provider, Quantizer, Rewrite, Settings, Transform
 
 
 class Pipeline:
     """A model after ORT's basic optimization, so that a transform meets each pattern in one form.
 
     Its weights stay in `folder`, and are read only where a transform needs them. `spec` opens the model on
-    the CPU, and `feeds` are the traffic that rewrites measure with.
+    the CPU, and `feeds` with their `weights` are the traffic that rewrites measure with.
     """
 
     def __init__(
@@ -33,6 +35,7 @@ class Pipeline:
         providers: Mapping[str, Provider],
         folder: str,
         feeds: Sequence[Feed] = (),
+        weights: Sequence[float] | None = None,
     ) -> None:
         level = "disable" if spec.candidate.session.get(LEVEL) == "disable" else "basic"
         saving = saving_graph(spec, folder).adding(
@@ -44,8 +47,9 @@ class Pipeline:
         }
         self._folder, self._path = folder, os.path.join(folder, MODEL_FILE)
         self._spec, self._providers = spec.for_derived_model(), providers
-        self.profiler = Profiler(self.open, folder, feeds)
+        self.profiler = Profiler(self.open, folder, feeds, weights)
         self.model: ir.Model
+        self.mix: Mix | None = None  # what a quantizer chose
         self._stated: dict[ir.Graph, list[ir.Shape | None]] = {}
 
     def open(self, model: bytes, settings: Settings, beside: str = "") -> Any:
@@ -67,6 +71,7 @@ class Pipeline:
     def begin(self, choices: Choices | None = None) -> None:
         """Start again from the original. With the choices of an earlier pass, the result is the same."""
         self.profiler.begin(choices)
+        self.mix = None
         self._adopt(self.original())
 
     def apply(self, transform: Transform, samples: Sequence[Feed] = ()) -> int:
@@ -87,6 +92,16 @@ class Pipeline:
         except ir.serde.SerdeError as error:  # whose own message names only the graph
             raise ValueError(f"it returned a broken model: {error.__cause__}") from None
         return result is not None
+
+    def quantize(self, quantizer: Quantizer, judge: Judge, samples: Sequence[Feed], seconds: float) -> int:
+        """Let a quantizer search for about so many seconds. Return 1 if it changed the model."""
+        model = self._finished()
+        budget = Budget(judge, self.profiler.runner(model), samples, seconds)
+        self.mix = quantizer.apply(model, self.profiler, budget)
+        if not isinstance(self.mix, Mix | None):
+            raise TypeError(f"it returned {type(self.mix).__name__}, not a Mix or None")
+        graphs.tidy(model)
+        return self.mix is not None
 
     def to_proto(self) -> onnx.ModelProto:
         """Return the model with all its weights."""

@@ -3,22 +3,25 @@
 import contextlib
 import time
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 from policy_engine.facts.cgroups import available_memory
 from policy_engine.facts.hosts import LocalHost
 from policy_engine.model.identity import Model
 from policy_engine.model.timed_feeds import pick_timed
-from policy_engine.model.workload import Feed, feeds_for_trials
+from policy_engine.model.workload import Feed, feeds_for_trials, fingerprint
 from policy_engine.registry.plugins import load_registry
 from policy_engine.runtime.context import Context
 from policy_engine.runtime.options import SessionSpec
 from policy_engine.tuning import worker_calls
 from policy_engine.tuning.accuracy import Outputs
+from policy_engine.tuning.judge import Judge
 from policy_engine.tuning.spawning import CannotStart
 from policy_engine.tuning.worker import Deadline, Worker, WorkerError
 from policy_engine.tuning.worker_calls import Opened, Opening
 from policy_engine.types.declarations import CPU
+from policy_engine.types.plan import Accuracy
 
 Progress = Callable[[str], None]
 MEMORY_MARGIN = 1.5  # another config may need more than this one did
@@ -95,6 +98,18 @@ class WorkerPool:
             Deadline(
                 time.monotonic() + measure.timeout, f"no result within the timeout of {measure.timeout:g} s"
             ),
+        )
+
+    def judge(self, bound: Accuracy, with_all_metrics: bool = False) -> Judge:
+        registry = load_registry()
+        metrics = registry.vocabulary.metrics.values() if with_all_metrics else registry.metrics_in([bound])
+        return Judge(bound, self.context.model.info, list(metrics))
+
+    @cached_property
+    def distinct(self) -> list[int]:
+        """The indices of the feeds, less those of repeats, which are no further evidence."""
+        return sorted(
+            {fingerprint(feed): index for index, feed in reversed(list(enumerate(self.feeds)))}.values()
         )
 
     def opening(self, model: Model, spec: SessionSpec) -> Opening:

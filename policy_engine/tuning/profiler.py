@@ -8,13 +8,17 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
 from policy_engine.facts.usage import ALL_THREADS, waited
 from policy_engine.model import graphs, ir_files
 from policy_engine.model.workload import Feed
+from policy_engine.runtime.session import outputs_of
 from policy_engine.runtime.settings import LEVEL, THREADS
 from policy_engine.types.declarations import Scalar, Settings
 
@@ -24,6 +28,9 @@ _MOST_BLOCKS, _MOST_WAITING = 5, 0.2  # a new session's threads may share one co
 # Every node as it is written, and no second copy of the weights.
 UNPREPARED = Settings(session={LEVEL: "disable"}, config={"session.disable_prepacking": "1"})
 _ONCE = Settings(session={THREADS: 1})
+_TAKING_TURNS = Settings(config={"session.force_spinning_stop": "1"})  # beside another in one process
+_LEAST_TURNS, _SECONDS_EACH = 3, 0.6
+_STORED, _ALIGNMENT = "stored.bin", 4096
 
 
 class Run(NamedTuple):
@@ -39,9 +46,14 @@ class Profiler:
     """Runs a model, or pieces of it, on the CPU. It remembers what rewrites choose."""
 
     def __init__(
-        self, open_model: Callable[[bytes, Settings], Any], folder: str, feeds: Sequence[Feed]
+        self,
+        open_model: Callable[[bytes, Settings], Any],
+        folder: str,
+        feeds: Sequence[Feed],
+        weights: Sequence[float] | None = None,
     ) -> None:
         self.feeds = feeds
+        self._weights = weights  # each feed's share of the traffic
         self.timings: dict[Hashable, Any] = {}  # a rewrite's own notes, which last while the model is loaded
         self.choices: dict[str, Any] = {}
         self._open = open_model
@@ -74,6 +86,29 @@ class Profiler:
         session = self._open(ir_files.serialize(model), _ONCE)
         return [session.run(None, feed) for feed in feeds]
 
+    def runner(self, model: ir.Model) -> Callable[[Feed], dict[str, Any]]:
+        """Open a model, and return the function from a feed to its outputs by name."""
+        graphs.tidy(model)
+        return partial(outputs_of, self._open(ir_files.serialize(model), _TAKING_TURNS))
+
+    def times(self, runners: Sequence[Callable[[Feed], Any]]) -> list[float]:
+        """Return each runner's seconds on the traffic. They take turns, since a machine's speed drifts."""
+        turns, end = list[list[list[float]]](), time.perf_counter() + _SECONDS_EACH * len(runners)
+        while len(turns) < _LEAST_TURNS or time.perf_counter() < end:
+            turns.append([[min(_times(partial(run, feed), 1)) for run in runners] for feed in self.feeds])
+        return list(map(float, np.average(np.min(turns, axis=0), axis=0, weights=self._weights)))
+
+    def store(self, array: NDArray[Any]) -> ir.ExternalTensor:
+        """Return a tensor of these numbers that takes no memory, and no room in a model's 2 GiB."""
+        with open(os.path.join(self._folder, _STORED), "ab") as file:
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            offset = file.tell()
+            file.write(np.ascontiguousarray(array).data)
+        dtype, shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
+        return ir.ExternalTensor(
+            _STORED, offset, array.nbytes, dtype, shape=shape, name="", base_dir=self._folder
+        )
+
     def seconds(self, model: ir.Model, feed: Feed) -> float:
         """Return the time of a model's quickest run, since noise only adds. It is infinite if that fails."""
         graphs.tidy(model)
@@ -81,11 +116,8 @@ class Profiler:
         with contextlib.suppress(Exception):
             session = self._open(ir_files.serialize(model), Settings())
             for _ in range(_MOST_BLOCKS):
-                times, waited_before = list[float](), waited(ALL_THREADS)
-                while len(times) < _LEAST_RUNS or sum(times) < _BLOCK_SECONDS:
-                    started = time.perf_counter()
-                    session.run(None, feed)
-                    times.append(time.perf_counter() - started)
+                waited_before = waited(ALL_THREADS)
+                times = _times(partial(session.run, None, feed), _LEAST_RUNS)
                 quickest = min(quickest, *times)
                 if waited(ALL_THREADS) - waited_before < _MOST_WAITING * sum(times):
                     break
@@ -115,6 +147,16 @@ class Profiler:
                 runs.append(_read_run(pending))
                 pending = []
         return runs
+
+
+def _times(run: Callable[[], Any], least_runs: int) -> list[float]:
+    """Return the seconds of each run in one block."""
+    times = list[float]()
+    while len(times) < least_runs or sum(times) < _BLOCK_SECONDS:
+        started = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - started)
+    return times
 
 
 def _read_run(events: Sequence[tuple[ir.Node, Mapping[str, Any]]]) -> Run:

@@ -103,7 +103,7 @@ def _run_baseline(pool: WorkerPool) -> tuple[Reference, RemoteSession]:
     session = None
     try:
         session = pool.open_baseline()
-        rights = _repeated(session.warm_up(pool.feeds))
+        rights = _repeated(session, pool.feeds)
     except WorkerError as error:
         if error.status != Status.FAILED or error.is_out_of_memory:
             raise
@@ -114,12 +114,12 @@ def _run_baseline(pool: WorkerPool) -> tuple[Reference, RemoteSession]:
     return Reference(rights, session.opened.signature, pool.context.model.info.is_random), session
 
 
-def _repeated(session: RemoteSession) -> list[RightAnswer]:
-    """Run a session again, to see which of its outputs vary."""
-    runs = [session.answers]
+def _repeated(session: RemoteSession, feeds: Sequence[Feed]) -> list[RightAnswer]:
+    """Run a session on each feed again and again, to see which of its outputs vary."""
+    runs = [session.warm_up(feeds).answers]
     while True:
         runs.append(session.call(worker_calls.answer_again))
-        rights = [right_answer(answers) for answers in zip(*runs, strict=True)]
+        rights = list(map(right_answer, zip(*runs, strict=True), feeds))
         is_slow = len(runs) * sum(session.first_runs) > _REPEAT_SECONDS
         if len(runs) > _MOST_REPEATS or (is_slow and not _varying(rights)):
             return rights
@@ -147,7 +147,7 @@ def _check_for_race(pool: WorkerPool, reference: Reference) -> Reference:
     fault = f"This model's answers vary from run to run ({names}), and it has no random operator"
     if context.baseline_spec().candidate.session[THREADS] != 1:
         with pool.open(context.model, _with(pool, _ONE_THREAD.settings)) as session:
-            is_race = not _varying(_repeated(session.warm_up(pool.feeds)))
+            is_race = not _varying(_repeated(session, pool.feeds))
         if is_race and not overlaps(_ONE_THREAD.settings, context.overrides):
             return _adopt(pool, reference, fault, _ONE_THREAD)
     if "Dropout" in context.model.info.ops:  # which draws numbers in training mode only
@@ -242,10 +242,9 @@ def _gives(pool: WorkerPool, rights: Sequence[RightAnswer] | None, settings: Set
 
 def _agree(pool: WorkerPool, rights: Sequence[RightAnswer], answers: Sequence[Outputs]) -> bool:
     """A policy's stricter bound is for providers: the optimizer's ordinary rounding is no fault."""
-    return any(
-        not compare(rights, answers, bound).fault
-        for bound in (pool.context.plan.require.accuracy, Accuracy())
-    )
+    if not compare(rights, answers, Accuracy()).fault:
+        return True
+    return not pool.judge(pool.context.plan.require.accuracy).verdict(rights, answers).fault
 
 
 def _with(pool: WorkerPool, settings: Settings) -> SessionSpec:

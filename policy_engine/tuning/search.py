@@ -79,6 +79,7 @@ class Search:
         self._reserve = (1 - _SHARE_FOR_TUNING) * time_left()
         self._standings: dict[str, Standing] = {}
         self._tried: dict[Config, Trial] = {}  # the variants
+        self._first_rewrites: dict[str, list[str]] = {}  # by candidate: those that all its configs have
         self._may_pass: set[str] = set()
         self._confirmed: set[Config] = set()
 
@@ -94,27 +95,43 @@ class Search:
                 self._confirmed.add(self._config(candidate))
         for candidate in plan.candidates:
             if candidate.name not in self._standings:
-                self._try_untuned(candidate)
+                self._try_untuned(candidate, may_rewrite and not is_random)
                 self._try_remedies(candidate)
         # Settings come first, so that the best way to run the original file is known too.
         for candidate in self._within_reach(1):
             self._tune_settings(candidate, is_random)
         for candidate in self._within_reach(_REACH_OF_REWRITES) if may_rewrite and not is_random else ():
-            self._tune_rewrites(candidate)
+            if not self._context.has_quantizer(candidate):
+                self._tune_rewrites(candidate)
         while step := self._unconfirmed_winner():
             self._confirm(step)
         self.is_settled &= all(self._best(name).trial.status in _TUNABLE for name in self._may_pass)
         trials = [self._standings[candidate.name].trial() for candidate in plan.candidates]
         return pick_winner(without_drift(trials, plan.require), plan.measure)
 
-    def _try_untuned(self, candidate: Candidate) -> None:
+    def _try_untuned(self, candidate: Candidate, may_rewrite: bool) -> None:
         config = Config(candidate.name, _NO_CHANGE)
         try:
             config, refusal = self._config(candidate), self._refusal(candidate)
         except Exception as error:
             refusal = Status.FAILED, f"its plugin raised {error!r}"
-        trial = Trial.untried(candidate, *refusal) if refusal else self._measure(config)
-        self._standings[candidate.name] = Standing(Step(config, trial))
+        if refusal:
+            step = Step(config, Trial.untried(candidate, *refusal))
+        elif may_rewrite and self._context.has_quantizer(candidate):
+            step = self._try_quantizer(candidate)
+        else:
+            step = Step(config, self._measure(config))
+        self._standings[candidate.name] = Standing(step)
+
+    def _try_quantizer(self, candidate: Candidate) -> Step:
+        """Its search is long and depends on the rewrites, so it has them from the start, if that works."""
+        self._first_rewrites[candidate.name] = self._benchmark.rewrite(self._config(candidate))
+        trial = self._measure(self._config(candidate))
+        if self._first_rewrites[candidate.name] and trial.status in (Status.FAILED, Status.CRASHED):
+            self.notes.append(f"The rewrites were left out on {candidate.name}: {trial.reason}.")
+            self._first_rewrites[candidate.name] = []
+            trial = self._measure(self._config(candidate))
+        return Step(self._config(candidate), trial)
 
     def _refusal(self, candidate: Candidate) -> tuple[Status, str] | None:
         """Return why a candidate gets no trial."""
@@ -224,7 +241,8 @@ class Search:
         """Return an outcome's trial, after noting whether another search may end otherwise."""
         trial = outcome.trial
         was_tried = bool(trial.settings) or outcome.may_pass
-        self.is_settled &= not (outcome.is_shortage or (was_tried and trial.status in INCONCLUSIVE))
+        may_differ = was_tried and trial.status in INCONCLUSIVE and not trial.samples_needed
+        self.is_settled &= not (outcome.is_shortage or may_differ)
         if outcome.may_pass:
             self._may_pass.add(trial.candidate)
         return trial
@@ -321,6 +339,7 @@ class Search:
     def _config(
         self, candidate: Candidate, changes: Settings = _NO_CHANGE, rewrites: Sequence[str] = ()
     ) -> Config:
+        rewrites = rewrites or self._first_rewrites.get(candidate.name, ())
         transforms = [*rewrites, candidate.transform] if candidate.transform else rewrites
         return self._context.config(
             candidate.name, layer(self._context.untuned(candidate), changes), transforms

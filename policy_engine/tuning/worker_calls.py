@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from policy_engine.facts.usage import ALL_THREADS, THIS_THREAD, waited
+from policy_engine.model.generation import Decoder, Text
 from policy_engine.model.inspection import all_nodes, parse
 from policy_engine.model.perturbation import Perturbation, perturb_weights
 from policy_engine.model.watched_files import WatchedFile, read_unchanged
@@ -19,7 +20,8 @@ from policy_engine.runtime import compiled
 from policy_engine.runtime.heap import return_freed_memory
 from policy_engine.runtime.options import CPU_ORT_NAME, SessionSpec, free_device_memory
 from policy_engine.runtime.ort import import_ort
-from policy_engine.runtime.session import open_session, with_data_of
+from policy_engine.runtime.session import open_session, outputs_of, with_data_of
+from policy_engine.tuning.accuracy import Outputs
 from policy_engine.tuning.placement import Placement, logged_by, logged_placement, recorded_placement
 from policy_engine.tuning.stats import Block
 from policy_engine.types.declarations import Provider
@@ -126,8 +128,15 @@ def answer_again() -> list[dict[str, Any]]:
 
 
 def answer(feed: Feed) -> dict[str, Any]:
-    names = [output.name for output in _state.session.get_outputs()]
-    return dict(zip(names, _state.session.run(None, feed), strict=True))
+    return outputs_of(_state.session, feed)
+
+
+def write_texts(decoder: Decoder, samples: Mapping[int, Feed], seconds: float) -> list[tuple[Text, Outputs]]:
+    return decoder.write_texts(answer, samples, seconds)
+
+
+def follow_texts(decoder: Decoder, texts: Sequence[Text]) -> list[Outputs]:
+    return [decoder.follow(answer, text) for text in texts]
 
 
 def try_answer(feed: Feed) -> dict[str, Any] | None:

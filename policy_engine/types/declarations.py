@@ -176,6 +176,7 @@ class Target(NamedTuple):
     provider: str  # or PHONE, for a model that is exported to an app
     facts: Facts
     lossy: str | None = None  # the lossy transform that follows the rewrites
+    ignores_padding: bool = False  # the positions that the attention mask hides may hold anything
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,6 +189,42 @@ class Rewrite(Transform):
     exact: bool = True
     apply: Callable[..., Any]
     suits: Callable[[Target], bool] = lambda _: True
+
+
+class Mix(NamedTuple):
+    """What a `Quantizer` made of a model."""
+
+    layers: Mapping[str, Sequence[str]]  # the names of the layers in each precision, `float` included
+    shortfall: str | None = None  # where no mix keeps the bound: how near this one, the best, came
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quantizer(Transform):
+    """A lossy transform that searches for the fastest model within a candidate's bound.
+
+    Its `apply` takes an `onnx_ir.Model`, a `Profiler` and a `Budget`. It changes the model and returns a
+    `Mix`, or None where it finds nothing to change.
+    """
+
+    exact: bool = False
+    calibrates: bool = True
+    apply: Callable[..., Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric:
+    """A figure of accuracy that a policy can bound, such as a word error rate."""
+
+    name: str
+    # Given a feed, the reference's outputs and the candidate's, by name: its figure, or None for no figure.
+    measure: Callable[[Mapping[str, Any], Mapping[str, Any], Mapping[str, Any]], float | None]
+    higher_is_better: bool = False
+    doc: str = ""
+
+    @property
+    def key(self) -> str:
+        """What bounds it in a policy."""
+        return f"{'min' if self.higher_is_better else 'max'}_{self.name}"
 
 
 class Blocker(NamedTuple):
@@ -217,3 +254,4 @@ class Vocabulary(NamedTuple):
     facts: Mapping[str, Fact]
     providers: Mapping[str, Provider]
     transforms: Mapping[str, Transform] = MappingProxyType({})  # in the order in which rewrites are applied
+    metrics: Mapping[str, Metric] = MappingProxyType({})

@@ -10,15 +10,29 @@ from typing import Any, NamedTuple
 from policy_engine.types.declarations import CPU, Scalar
 
 _NONE: Mapping[str, Any] = {}
+BUDGET_KEYS = ("min_cosine", "min_agreement", "min_rank_correlation")
 
 
 class Accuracy(NamedTuple):
     check: bool = True
     atol: float = 1e-4
     rtol: float = 1e-3
-    min_cosine: float | None = None  # replaces atol and rtol
-    min_agreement: float | None = None  # of labels, over all samples; it replaces them too
+    min_cosine: float | None = None  # of each item
+    min_agreement: float | None = None  # of labels, over all samples
     outputs: tuple[str, ...] = ()  # those that the bound is for; empty for all
+    min_rank_correlation: float | None = None  # of each batch's scores
+    metrics: tuple[tuple[str, float], ...] = ()  # limits on plugins' metrics, by their keys in a policy
+    ignore_padding: bool = False
+
+    @property
+    def budget_keys(self) -> list[str]:
+        """The keys that it sets in place of atol and rtol."""
+        return [*(key for key in BUDGET_KEYS if getattr(self, key) is not None), *dict(self.metrics)]
+
+    @property
+    def is_budget(self) -> bool:
+        """Whether it bounds figures over real samples, and not the distance of each value."""
+        return self.check and bool(self.budget_keys)
 
 
 class Measure(NamedTuple):
@@ -115,6 +129,15 @@ class Plan(NamedTuple):
     def providers(self) -> set[str]:
         return {link.provider for candidate in self.candidates for link in candidate.chain}
 
+    @property
+    def bounds(self) -> list[Accuracy]:
+        return [candidate.accuracy or self.require.accuracy for candidate in self.candidates]
+
+    @property
+    def needs_many_samples(self) -> bool:
+        """Whether some candidate is judged on figures over its samples."""
+        return any(own.is_lossy for own in self.candidates) or any(bound.is_budget for bound in self.bounds)
+
     def candidate(self, name: str) -> Candidate:
         return next(candidate for candidate in self.candidates if candidate.name == name)
 
@@ -144,7 +167,8 @@ _LAST_OF_FORMAT_1 = {Accuracy: "min_cosine", Measure: "budget", Require: "min_sp
 
 
 def _accuracy_from(data: Mapping[str, Any]) -> Accuracy:
-    return Accuracy(**data)._replace(outputs=tuple(data.get("outputs", ())))
+    metrics = tuple(map(tuple, data.get("metrics", ())))
+    return Accuracy(**data)._replace(outputs=tuple(data.get("outputs", ())), metrics=metrics)
 
 
 def _stated(part: Accuracy | Measure | Require | Candidate) -> dict[str, Any]:

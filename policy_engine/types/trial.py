@@ -65,8 +65,14 @@ class Trial:
     variants: Mapping[str, float | None] = field(default_factory=dict)  # the cost of each; None if rejected
     transforms: Sequence[str] = field(default_factory=list)  # those that made its model, in order
     unrewritten: Mapping[str, Any] | None = None  # where rewrites won: its main figures without them
-    cosine: float | None = None  # the least, of any float output
-    agreement: float | None = None  # the least share of labels that match, where the bound asks
+    cosine: float | None = None  # the least, of any item
+    agreement: float | None = None  # the least share of an output's labels that match
+    rank_correlation: float | None = None  # the least, of any batch's scores
+    metrics: Mapping[str, float] = field(default_factory=dict)  # the mean of each of the plugins' own
+    samples_needed: int | None = None  # where there were too few to judge it: about how many would do
+    layers: Mapping[str, Sequence[str]] = field(
+        default_factory=dict
+    )  # by the precision that `quantize` chose
     # For each feed that was timed: its `shapes`, its `latency_ms`, and the `weight` that this has.
     by_shape: Sequence[Mapping[str, Any]] = field(default_factory=list)
 

@@ -100,11 +100,13 @@ def feeds(name: str) -> dict[str, np.ndarray]:
                 "token_type_ids": np.zeros((1, 64), np.int64),
             }
         case "rerank":
-            return _tokens(
-                [text for text in _paragraphs() if len(text) > 60][:32], "How does assignment work?"
+            return tokens_of(
+                [text for text in paragraphs() if len(text) > 60][:32], "How does assignment work?"
             )
         case "sst2" | "xlmr":
-            tokens = _tokens(["The film starts slowly, but its last hour is as good as anything this year."])
+            tokens = tokens_of(
+                ["The film starts slowly, but its last hour is as good as anything this year."]
+            )
             return {key: tokens[key] for key in ("input_ids", "attention_mask")}
         case "gpt2":
             names = [f"past_key_values.{layer}.{part}" for layer in range(6) for part in ("key", "value")]
@@ -118,7 +120,7 @@ def feeds(name: str) -> dict[str, np.ndarray]:
         case "whisper":
             return {"input_features": random.random((1, 80, 3000), np.float32) * 2 - 1}
         case "magika":
-            return {"bytes": np.array([list(" ".join(_paragraphs()).encode()[:2048])], np.int32)}
+            return {"bytes": np.array([list(" ".join(paragraphs()).encode()[:2048])], np.int32)}
         case "layout":
             return {"image": random.standard_normal((1, 3, 800, 608), np.float32)}
         case "ocr_det":
@@ -150,14 +152,14 @@ def feeds(name: str) -> dict[str, np.ndarray]:
     raise KeyError(name)
 
 
-def _paragraphs():
+def paragraphs():
     """Prose from Python's language reference, which every installation has."""
     from pydoc_data.topics import topics
 
     return [" ".join(text.split()) for name in sorted(topics) for text in topics[name].split("\n\n")]
 
 
-def _tokens(texts, query=""):
+def tokens_of(texts, query=""):
     """The texts as one batch, padded to the longest, each after the query. The models share BERT's words."""
     from tokenizers import Tokenizer
 

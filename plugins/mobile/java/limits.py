@@ -133,7 +133,10 @@ def _in_candidate(request: Export, candidate: str) -> Iterator[PolicyError]:
 
 
 def _in_bound(bound: Any, span: Any) -> Iterator[PolicyError]:
-    if bound and bound.check and bound.min_agreement is not None:
-        yield PolicyError("Java cannot enforce min_agreement", "use min_cosine", span)
+    for key in bound.budget_keys if bound and bound.check else ():
+        if key != "min_cosine":
+            yield PolicyError(f"Java cannot enforce {key}", "use min_cosine", span)
+    if bound and bound.check and bound.ignore_padding:
+        yield PolicyError("Java cannot ignore padding", "leave it out", span)
     if bound and bound.check and bound.outputs:
         yield PolicyError("Java cannot limit a bound to some `outputs`", "leave it out", span)

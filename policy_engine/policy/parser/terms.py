@@ -1,5 +1,6 @@
 """Reads the terms of a rule or of `defaults`: `measure`, `require` and `on_failure`."""
 
+import math
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from policy_engine.policy.parser import scalars
 from policy_engine.policy.parser.nodes import Node, Text
 from policy_engine.policy.parser.reader import Reader
 from policy_engine.policy.parser.scalars import Field
-from policy_engine.types.plan import Accuracy, Measure, Require
+from policy_engine.types.plan import BUDGET_KEYS, Accuracy, Measure, Require
 
 # The keys of MEASURE, REQUIRE and ACCURACY fill the fields of the same names in types/plan.py.
 TERMS = {
@@ -39,10 +40,15 @@ REQUIRE = {
 ACCURACY = {
     "atol": Field("number", "Absolute tolerance."),
     "rtol": Field("number", "Tolerance relative to each value's size."),
-    "min_cosine": Field("number", "Least cosine similarity, in place of atol and rtol.", high=1),
+    "min_cosine": Field("number", "Least cosine similarity of each item, in place of atol and rtol.", high=1),
     "min_agreement": Field("share", "Least share of labels that match, in place of atol and rtol.", high=100),
+    "min_rank_correlation": Field(
+        "number", "Least Spearman correlation of each batch's scores, in place of atol and rtol.", high=1
+    ),
+    "ignore_padding": Field("bool", "Whether positions that the attention mask hides may hold anything."),
     "outputs": Field("some_names", "The outputs that the bound is for. The others need only the right form."),
 }
+_METRIC = Field("number", low=-math.inf)
 
 
 class Terms(NamedTuple):
@@ -76,13 +82,19 @@ def read_terms(reader: Reader, fields: Mapping[str, Node], inherited: Terms) -> 
 def read_accuracy(reader: Reader, node: Node, inherited: Accuracy) -> Accuracy:
     if isinstance(node, Text):
         return inherited._replace(check=reader.scalar(node, scalars.boolean) is not False)
-    written = reader.declared(node, ACCURACY)
+    metrics = dict.fromkeys((metric.key for metric in reader.vocabulary.metrics.values()), _METRIC)
+    written = reader.declared(node, ACCURACY | metrics)
     if written.keys() & {"atol", "rtol"}:
-        for key in sorted(written.keys() & {"min_cosine", "min_agreement"}):
+        for key in sorted(written.keys() & {*BUDGET_KEYS, *metrics}):
             message = f"{key} cannot be combined with atol or rtol"
             reader.report("conflicting-keys", written[key].span, message, "keep one kind of bound")
-        inherited = inherited._replace(min_cosine=None, min_agreement=None)
+        inherited = inherited._replace(
+            min_cosine=None, min_agreement=None, min_rank_correlation=None, metrics=()
+        )
     if "outputs" in written:
         names = {text.text for text in reader.texts(written["outputs"], allow_empty=False)}
         inherited = inherited._replace(outputs=tuple(sorted(names)))
-    return inherited._replace(check=True, **reader.values(written, ACCURACY))
+    limits = dict(inherited.metrics) | reader.values(written, metrics)
+    return inherited._replace(
+        check=True, metrics=tuple(sorted(limits.items())), **reader.values(written, ACCURACY)
+    )

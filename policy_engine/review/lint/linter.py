@@ -50,6 +50,9 @@ def check_policy(
         plan = None if facts is None else make_plan(policy, facts, vocabulary)
         found += registry.run_checks(PolicyCheck, Subject(policy, facts, plan, model))
         if model is not None:
+            from policy_engine.review.lint.bounds import bound_findings  # which needs numpy and onnx
+
+            found += bound_findings(policy, facts, model, registry)
             found += coverage_findings(estimates_for(policy, facts, model, vocabulary), vocabulary)
     findings = [
         Finding(problem.code, problem.message, problem.help, problem.severity, problem.span)

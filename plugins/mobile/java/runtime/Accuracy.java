@@ -72,36 +72,23 @@ final class Accuracy {
     if (!Arrays.equals(wanted.shape, got.shape) || !Objects.deepEquals(wanted.exact, got.exact)) {
       return "has another shape, or other values";
     }
-    boolean hasDirection = false;
     for (int i = 0; i < wanted.size; i++) {
       double theirs = wanted.floats.applyAsDouble(i);
       double ours = got.floats.applyAsDouble(i);
-      if (Double.isFinite(theirs) && Double.isFinite(ours)) {
-        hasDirection |= theirs != 0;
-      } else if (Double.compare(theirs, ours) != 0) {
+      if (!(Double.isFinite(theirs) && Double.isFinite(ours)) && Double.compare(theirs, ours) != 0) {
         return "has NaN or infinity in other places than the reference";
       }
     }
-    return !Double.isNaN(minCosine) && hasDirection ? cosineFault(wanted, got) : elementFault(wanted, got);
-  }
-
-  private String cosineFault(Output wanted, Output got) {
-    double product = 0;
-    double ourSquares = 0;
-    double theirSquares = 0;
-    boolean differs = false;
-    for (int i = 0; i < wanted.size; i++) {
-      double theirs = wanted.floats.applyAsDouble(i);
-      double ours = got.floats.applyAsDouble(i);
-      if (Double.isFinite(theirs)) {
-        differs |= theirs != ours;
-        product += theirs * ours;
-        ourSquares += ours * ours;
-        theirSquares += theirs * theirs;
-      }
+    if (Double.isNaN(minCosine) || wanted.size == 0) {
+      return elementFault(wanted, got);
     }
-    double cosine = ourSquares > 0 ? product / Math.sqrt(ourSquares * theirSquares) : 0;
-    return differs && cosine < minCosine ? "has cosine " + (float) cosine : null;
+    Cosine cosine = new Cosine(wanted.floats, got.floats, wanted.size, wanted.shape, atol);
+    if (cosine.isBlind()) {
+      String fault = DEFAULT.elementFault(wanted, got);
+      return fault == null ? null : fault + ", and min_cosine cannot see damage in a single score";
+    }
+    double least = cosine.least();
+    return least < minCosine ? "has cosine " + (float) least : null;
   }
 
   private String elementFault(Output wanted, Output got) {

@@ -1,0 +1,1 @@
+"""The transform `quantize`: a precision for each layer, chosen by measuring."""

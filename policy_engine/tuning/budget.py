@@ -1,0 +1,79 @@
+"""An accuracy bound with the samples to try it on, for a transform that searches."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from policy_engine.model.generation import Run, Text
+from policy_engine.model.workload import Feed
+from policy_engine.tuning.accuracy import Outputs, RightAnswer
+from policy_engine.tuning.figures import noise
+from policy_engine.tuning.judge import Judge
+
+_SHARE_FOR_SAMPLES = 0.08  # of the time, for one pass over them in the original
+_LEAST_SAMPLES = 4
+_FEW_STEPS = 4
+
+
+class Budget:
+    """Tries models on the samples that may choose. A model is a function from a feed to its outputs by name.
+
+    A generative model is run step by step. Samples that there is no time for are left out.
+    """
+
+    def __init__(self, judge: Judge, original: Run, samples: Sequence[Feed], seconds: float) -> None:
+        self._end = time.monotonic() + seconds
+        self._judge = judge._replace(is_cautious=True)
+        self._decoder = decoder = judge.decoder
+        self._rights: list[RightAnswer] = []
+        self._texts: list[Text] = []
+        allowed = _SHARE_FOR_SAMPLES * seconds
+        written = decoder.write_texts(original, dict(enumerate(samples)), 2 * allowed) if decoder else []
+        for text, outputs in reversed(written):  # the last is a prompt, if any is
+            self._texts.append(text)
+            self._rights.append(RightAnswer(outputs, {}, text.feed))
+        end = time.monotonic() + allowed
+        for feed in () if written else samples:
+            if len(self._rights) < _LEAST_SAMPLES or time.monotonic() < end:
+                self._rights.append(RightAnswer(original(feed), {}, feed))
+
+    def __len__(self) -> int:
+        return len(self._rights)
+
+    @property
+    def seconds_left(self) -> float:
+        return self._end - time.monotonic()
+
+    def answers(self, run: Run) -> list[Outputs]:
+        """Run a model on every sample."""
+        if self._decoder and self._texts:
+            return [self._decoder.follow(run, text) for text in self._texts]
+        return [run(dict(right.feed)) for right in self._rights]
+
+    def fault(self, run: Run) -> str | None:
+        """Return why a model is not likely to keep the bound on other samples."""
+        return self._judge.verdict(self._rights, self.answers(run)).fault
+
+    def noise(self, run: Run, samples: int) -> float:
+        """Return a model's relative squared error on the first few samples. That of two causes adds up."""
+        rights = self._rights[:samples]
+        if self._decoder and self._texts:
+            answers: list[Outputs] = [
+                self._decoder.follow(run, text, _FEW_STEPS) for text in self._texts[:samples]
+            ]
+            rights = [_first_steps(right) for right in rights]
+        else:
+            answers = [run(dict(right.feed)) for right in rights]
+        try:
+            by_output = self._judge.items(rights, answers).values()
+            found = fmean(noise([item for batch in batches for item in batch]) for batches in by_output)
+        except ValueError:  # an output has another shape
+            return 1.0
+        return found if math.isfinite(found) else 1.0
+
+
+def _first_steps(right: RightAnswer) -> RightAnswer:
+    outputs: Mapping[str, Any] = right.outputs
+    return right._replace(outputs={**outputs, "logits": outputs["logits"][:, :_FEW_STEPS]})
