@@ -11,6 +11,7 @@ from tests.support import environments
 SECTIONS = (
     "cpu",
     "rewrites",
+    "budgets",
     "inference",
     "start",
     "live",

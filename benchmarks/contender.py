@@ -2,8 +2,10 @@
 
 import json
 import os
+import pickle
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -16,8 +18,11 @@ def main(name, spec, reference):
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     spec = json.loads(spec)
-    feeds = workload(name, spec.get("feeds"))
-    session = open_contender(str(testbed.fetch(name)), spec, workload(name, spec.get("inputs")))
+    if "saved" in spec:  # and its decision is cached
+        feeds, inputs = pickle.loads(Path(spec["saved"]).read_bytes()), None
+    else:
+        feeds, inputs = workload(name, spec.get("feeds")), workload(name, spec.get("inputs"))
+    session = open_contender(str(testbed.fetch(name)), spec, inputs)
     outputs = session.run(None, feeds[0])
     if not os.path.exists(reference):
         np.savez(reference, *outputs)

@@ -19,6 +19,14 @@ OPENVINO = "OpenVINOExecutionProvider"
 
 
 def open_contender(model, spec, feeds=None):
+    model = spec.get("file", model)
+    if spec["kind"] == "whisper":
+        from benchmarks.traffic import transcribing
+
+        parts = [open_contender(None, part) for part in spec["parts"]]
+        return SimpleNamespace(
+            run=lambda _, clip: [np.array([token for _, token in transcribing(*parts, clip)])]
+        )
     if spec["kind"] == "policy":
         from policy_engine import create_session
 

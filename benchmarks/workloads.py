@@ -16,11 +16,11 @@ def workload(model, kind=None):
     if kind == "application" and model in RAPIDOCR_SHAPES:
         return [{"x": 2 * np.random.default_rng(0).random(RAPIDOCR_SHAPES[model], np.float32) - 1}]
     if kind in ("sentences to choose on", "unseen sentences"):
-        return _sentences()[kind == "unseen sentences" :: 2]
+        return sentences()[kind == "unseen sentences" :: 2]
     return [testbed.feeds(model)]
 
 
-def _sentences():
+def sentences():
     """Prose from Python's language reference, which every installation has."""
     from tokenizers import Tokenizer
 

@@ -109,7 +109,8 @@ def _use_of(node: ir.Node) -> Use | None:
     if node.op_type == "Conv":
         activation = _private_reader(node, "Relu")
         return Use([node, activation] if activation else [node], bias)
-    width = sizes_of(node.inputs[1])[-1 - attribute.get_int("transB", 0) :][:1]
+    sizes = sizes_of(node.inputs[1])
+    width = sizes[:1] if attribute.get_int("transB") else sizes[1:]
     if bias is not None:
         return Use([node], bias.ravel()) if bias.shape in (width, (1, *width)) else None
     if addition := _private_reader(node, "Add"):

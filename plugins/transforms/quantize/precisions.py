@@ -1,6 +1,5 @@
 """The precisions that a layer can have, and their weights. ORT's quantizers do the rounding."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,7 +89,7 @@ def _smoothing(seen: Range) -> Floats:
     return np.sqrt(usual / np.maximum(reach, usual)).astype(np.float32)
 
 
-def _uint8_range(side: str, seen: Range) -> Mapping[str, Any]:
+def _uint8_range(side: str, seen: Range) -> dict[str, Any]:
     low, high = np.array(seen.low.min()), np.array(seen.high.max())
     zero, scale = quant_utils.compute_scale_zp(low, high, np.array(0, np.uint8), np.array(255, np.uint8))
     return {f"{side}_scale": scale, f"{side}_zero": zero}
