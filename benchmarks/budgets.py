@@ -73,7 +73,8 @@ def word_error_rate(clips):
 
     def figure(*sessions):
         pairs = [[words(each, clip) for each in sessions] for clip in clips]
-        return f"{sum(edits(*pair) for pair in pairs) / sum(len(right) for right, _ in pairs):.1%} of words differ"
+        rate = sum(edits(*pair) for pair in pairs) / sum(len(right) for right, _ in pairs)
+        return f"{rate:.1%} of words differ"
 
     return figure
 

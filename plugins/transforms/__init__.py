@@ -35,7 +35,12 @@ def _on_cpu(target: Target) -> bool:
 
 
 def _in_float_on_cpu(target: Target) -> bool:
-    """For forms that are timed in float32, and for ORT's own operators, which quantizers cannot read."""
+    """For forms that are timed in float32, and for ORT's own operators, which its quantizers cannot read."""
+    return _on_cpu(target) and target.lossy in (None, "quantize")
+
+
+def _with_float_weights(target: Target) -> bool:
+    """For the forms of a convolution that int8 would beat, or could not compute well."""
     return _on_cpu(target) and not target.lossy
 
 
@@ -45,7 +50,12 @@ def _may_skip_padding(target: Target) -> bool:
 
 
 def _timed(
-    name: str, function: str, applies: Callable[[ModelInfo], bool], doc: str, version: int = 1
+    name: str,
+    function: str,
+    applies: Callable[[ModelInfo], bool],
+    doc: str,
+    version: int = 1,
+    suits: Callable[[Target], bool] = _in_float_on_cpu,
 ) -> Rewrite:
     """Return a rewrite that times each node alone, and changes those where it wins."""
     return Rewrite(
@@ -54,7 +64,7 @@ def _timed(
         group="kernels",
         version=version,
         applies=applies,
-        suits=_in_float_on_cpu,
+        suits=suits,
         apply=_lazy(function),
     )
 
@@ -173,6 +183,7 @@ _REWRITES = (
         "fast_conv.fast_conv",
         _with("Conv"),
         "Computes a wide convolution with fewer products: by Toom-Cook, Winograd or a Fourier transform.",
+        suits=_with_float_weights,
     ),
     _timed(
         "conv-2d",
@@ -187,6 +198,7 @@ _REWRITES = (
         _with("Conv"),
         "Has a convolution with few output channels compute neighbouring columns at once, as channels.",
         version=2,
+        suits=_with_float_weights,
     ),
     _timed(
         "fourier-as-matmul",

@@ -91,7 +91,8 @@ class Controller:
     @property
     def wants_tuning(self) -> bool:
         samples = self.dispatcher.samples
-        return bool(samples and samples.are_enough) and self._is_due and self.neighbours.leave_time_to_tune
+        are_enough = samples and samples.are_enough and samples.needed >= self._samples_needed
+        return bool(are_enough) and self._is_due and self.neighbours.leave_time_to_tune
 
     def tick(self) -> None:
         """Look at the traffic, the other workers, the policy and the cache, and act on them."""

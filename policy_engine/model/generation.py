@@ -11,8 +11,8 @@ from policy_engine.model.workload import Feed
 from policy_engine.types.model_info import ModelInfo
 
 Run = Callable[[Feed], Mapping[str, Any]]
-_TOKENS, _LOGITS = "input_ids", "logits"
-_STEPS = 32
+_TOKENS, LOGITS = "input_ids", "logits"
+STEPS = 32
 _MOST_TEXTS = 24  # each step's logits are kept
 _LIKELIEST = 40  # tokens, of which the next is drawn
 _MOST_REPEATS = 3  # of one token, as after the end of a text
@@ -42,7 +42,7 @@ class Decoder(NamedTuple):
                     written += self._texts_from(run, index, feed)
         return written
 
-    def follow(self, run: Run, text: Text, steps: int = _STEPS) -> dict[str, Any]:
+    def follow(self, run: Run, text: Text, steps: int = STEPS) -> dict[str, Any]:
         """Return a model's outputs on a text. Its `logits` has one position for each step."""
         tokens = iter(text.tokens[: steps - 1])
         return self._generate(run, text.feed, lambda _: next(tokens, None))
@@ -61,7 +61,7 @@ class Decoder(NamedTuple):
         def next_token(logits: Any) -> Any:
             last = tokens[-_MOST_REPEATS:]
             has_ended = len(last) == _MOST_REPEATS and all((token == last[0]).all() for token in last)
-            if has_ended or len(tokens) == _STEPS - 1:
+            if has_ended or len(tokens) == STEPS - 1:
                 return None
             tokens.append(_draw(logits, random))
             return tokens[-1]
@@ -71,12 +71,12 @@ class Decoder(NamedTuple):
     def _generate(self, run: Run, feed: Feed, next_token: Callable[[Any], Any]) -> dict[str, Any]:
         outputs = run(feed)
         first = {name: value for name, value in outputs.items() if name not in self.caches}
-        logits = [outputs[_LOGITS][:, -1]]
+        logits = [outputs[LOGITS][:, -1]]
         while (token := next_token(logits[-1])) is not None:
             feed = self._next_feed(feed, outputs, token)
             outputs = run(feed)
-            logits.append(outputs[_LOGITS][:, -1])
-        return first | {_LOGITS: np.stack(logits, axis=1)}
+            logits.append(outputs[LOGITS][:, -1])
+        return first | {LOGITS: np.stack(logits, axis=1)}
 
     def _next_feed(self, feed: Feed, outputs: Mapping[str, Any], token: Any) -> Feed:
         # A merged decoder gives an empty output for the encoder's cache, which stays as it is.
@@ -112,7 +112,7 @@ def decoder_of(info: ModelInfo) -> Decoder | None:
         for word in ("past_key_values", "past")
         if "present" in present and (past := present.replace("present", word)) in inputs
     }
-    return Decoder(caches) if caches and _TOKENS in inputs and _LOGITS in outputs else None
+    return Decoder(caches) if caches and _TOKENS in inputs and LOGITS in outputs else None
 
 
 def _draw(logits: Any, random: np.random.Generator) -> Any:

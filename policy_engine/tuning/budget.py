@@ -2,11 +2,10 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
 
-from policy_engine.model.generation import Run, Text
+from policy_engine.model.generation import LOGITS, STEPS, Run, Text
 from policy_engine.model.workload import Feed
 from policy_engine.tuning.accuracy import Outputs, RightAnswer
 from policy_engine.tuning.figures import noise
@@ -39,33 +38,25 @@ class Budget:
             if len(self._rights) < _LEAST_SAMPLES or time.monotonic() < end:
                 self._rights.append(RightAnswer(original(feed), {}, feed))
 
-    def __len__(self) -> int:
-        return len(self._rights)
-
     @property
     def seconds_left(self) -> float:
         return self._end - time.monotonic()
 
-    def answers(self, run: Run) -> list[Outputs]:
-        """Run a model on every sample."""
-        if self._decoder and self._texts:
-            return [self._decoder.follow(run, text) for text in self._texts]
-        return [run(dict(right.feed)) for right in self._rights]
+    def calibrate(self, run: Run) -> None:
+        """Run a model on half of the samples. The others show what comes of values that it has not seen."""
+        for index in range(len(self._rights)):
+            if index % 4 < 2:  # in pairs, since a prompt and a later step come in turn
+                self._answer(run, index)
 
     def fault(self, run: Run) -> str | None:
         """Return why a model is not likely to keep the bound on other samples."""
-        return self._judge.verdict(self._rights, self.answers(run)).fault
+        answers = [self._answer(run, index) for index in range(len(self._rights))]
+        return self._judge.verdict(self._rights, answers).fault
 
     def noise(self, run: Run, samples: int) -> float:
         """Return a model's relative squared error on the first few samples. That of two causes adds up."""
-        rights = self._rights[:samples]
-        if self._decoder and self._texts:
-            answers: list[Outputs] = [
-                self._decoder.follow(run, text, _FEW_STEPS) for text in self._texts[:samples]
-            ]
-            rights = [_first_steps(right) for right in rights]
-        else:
-            answers = [run(dict(right.feed)) for right in rights]
+        rights = [_first_steps(right) if self._texts else right for right in self._rights[:samples]]
+        answers = [self._answer(run, index, _FEW_STEPS) for index in range(len(rights))]
         try:
             by_output = self._judge.items(rights, answers).values()
             found = fmean(noise([item for batch in batches for item in batch]) for batches in by_output)
@@ -73,7 +64,11 @@ class Budget:
             return 1.0
         return found if math.isfinite(found) else 1.0
 
+    def _answer(self, run: Run, index: int, steps: int = STEPS) -> Outputs:
+        if self._decoder and self._texts:
+            return self._decoder.follow(run, self._texts[index], steps)
+        return run(dict(self._rights[index].feed))
+
 
 def _first_steps(right: RightAnswer) -> RightAnswer:
-    outputs: Mapping[str, Any] = right.outputs
-    return right._replace(outputs={**outputs, "logits": outputs["logits"][:, :_FEW_STEPS]})
+    return right._replace(outputs={**right.outputs, LOGITS: right.outputs[LOGITS][:, :_FEW_STEPS]})

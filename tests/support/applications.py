@@ -30,6 +30,15 @@ model = TextEmbedding(name, cache_dir=sys.argv[1], specific_model_path=sys.argv[
 texts = ["The train leaves at noon.", "A policy chooses the provider, and a trial proves the choice."]
 result = [each.tolist() for each in model.embed(texts, batch_size=1)]
 """
+FASTEMBED_BATCHES = """
+import json, sys
+from fastembed import TextEmbedding
+name = "sentence-transformers/all-MiniLM-L6-v2"
+model = TextEmbedding(name, cache_dir=sys.argv[1], specific_model_path=sys.argv[1])
+embeddings = [each.tolist() for each in model.embed(sys.argv[2:], batch_size=32)]
+decision = model.model.model.decision
+print(json.dumps({"embeddings": embeddings, "transforms": decision and decision.trials[0].transforms}))
+"""
 OPTIMUM_PRELUDE = """
 import sys, numpy as np, torch, transformers
 from optimum import onnxruntime as optimum

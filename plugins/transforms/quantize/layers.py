@@ -1,6 +1,7 @@
 """Finds the layers of a model: its matrix products and convolutions with constant weights."""
 
 import math
+import re
 from collections import Counter
 from typing import NamedTuple
 
@@ -92,7 +93,8 @@ def _name_of(node: ir.Node, weights: ir.Value) -> str:
     """Return the name of the module that a node came from, where the exporter kept that."""
     if str(weights.name).endswith(".weight"):
         return str(weights.name).removesuffix(".weight")
-    return str(node.name).partition(f"/{node.op_type}")[0].removeprefix("/") or str(weights.name)
+    module = str(node.name).partition(f"/{node.op_type}")[0].removeprefix("/")
+    return module if re.search("[a-z]", module) else str(weights.name)
 
 
 def _use_of(node: ir.Node) -> Use | None:
@@ -102,7 +104,7 @@ def _use_of(node: ir.Node) -> Use | None:
     if (
         (given and bias is None)
         or is_scaled
-        or attribute.get_int("transA", 0)
+        or attribute.get_int("transA")
         or is_constant(inputs_of(node)[0])
     ):
         return None

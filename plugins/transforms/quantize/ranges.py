@@ -46,7 +46,7 @@ def calibrate(model: ir.Model, profiler: Profiler, budget: Budget) -> Calibratio
                 seen.setdefault(name, []).append(summary)
         return outputs
 
-    budget.answers(recording)
+    budget.calibrate(recording)
     found = [[[one for name in side for one in seen.get(name, ())] for side in sides] for sides in names]
     idle = {node for sides in names for side in sides for name, node in side.items() if name not in seen}
     return Calibration([Ranges(*map(_merged, sides)) if all(sides) else None for sides in found], idle)

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 
+from policy_engine.tuning.figures import cosine, items_of
 from policy_engine.tuning.tolerance import allowed_errors
 from policy_engine.types.plan import Accuracy
 from policy_engine_plugins.mobile.java.rules import to_text
@@ -35,7 +36,12 @@ def verdicts(tmp_path_factory):
 
     def term(bound, wanted, got):
         values = [("values", *map(json.dumps, np.ravel(side).tolist())) for side in (wanted, got)]
-        return "case", ("within", bound.atol, bound.rtol), ("shape", *np.shape(wanted)), *values
+        limit = (
+            ("cosine", bound.min_cosine, bound.atol)
+            if bound.is_budget
+            else ("within", bound.atol, bound.rtol)
+        )
+        return "case", limit, ("shape", *np.shape(wanted)), *values
 
     def judge(cases):
         (folder / "cases").write_text(to_text(term(*case) for case in cases))
@@ -73,3 +79,22 @@ def test_each_element_has_the_bound_that_python_gives_it(verdicts, kind):
                 cases.append((bound, wanted, got))
                 expected.append("wrong_output")
     assert verdicts(cases) == expected
+
+
+def test_a_cosine_admits_only_rounding_in_a_single_score(verdicts):
+    bound = Accuracy(min_cosine=0.9)
+    assert verdicts([(bound, [[3], [5]], [[0.03], [0.05]]), (bound, [3], [3.0001])]) == [
+        "wrong_output",
+        "passed",
+    ]
+
+
+@pytest.mark.parametrize("kind", ["logits", "masked", "infinite", "columns"])
+def test_each_item_has_the_cosine_that_python_gives_it(verdicts, kind):
+    random, cases = np.random.default_rng(0), []
+    for shape in [(7,), (3, 2), (6, 12), (2, 9, 4), (3, 1, 4, 2)]:
+        wanted = 50 + KINDS[kind](random.normal(size=shape), random.random(shape))
+        got = wanted + random.normal(0, 0.3, shape)
+        least = min(cosine(item, Accuracy()) for item in items_of(wanted, got, {"x": wanted}))
+        cases += [(Accuracy(min_cosine=least + room), wanted, got) for room in (-1e-9, 1e-9)]
+    assert verdicts(cases) == ["passed", "wrong_output"] * 5

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.support import applications
+from tests.support import applications, testbed
 from tests.support.commands import COMMAND
 
 pytestmark = pytest.mark.external
@@ -51,3 +51,22 @@ def test_same_results_under_learn_and_run(name, models, tmp_path, write_policy):
         assert served == plain and "Invoice" in plain[0]
     else:
         np.testing.assert_allclose(served, plain, atol=2e-3)
+
+
+def test_fastembed_gives_equal_embeddings_with_its_padding_skipped(tmp_path, write_policy):
+    _, arguments, environment = applications.fastembed(tmp_path)
+    policy = POLICY.replace("measure:", "require: {accuracy: {ignore_padding: true}}, measure:")
+    environment["ORT_POLICY"] = str(write_policy(policy))
+    texts = [text for text in testbed.paragraphs() if len(text) > 60][:64]
+
+    def start(*before):
+        command = [*before, sys.executable, "-c", applications.FASTEMBED_BATCHES, *arguments, *texts]
+        done = subprocess.run(
+            command, env=environment, capture_output=True, text=True, timeout=600, check=True
+        )
+        return done.stdout.splitlines()
+
+    plain = json.loads(start(*COMMAND, "learn", "--")[0])
+    served = json.loads(start(*COMMAND, "run", "--")[0])
+    assert "skip-output-padding" in served["transforms"]
+    np.testing.assert_allclose(served["embeddings"], plain["embeddings"], atol=1e-6)

@@ -7,8 +7,7 @@ import yaml
 
 from policy_engine import Engine, PolicyEngineWarning
 from policy_engine.live.checks import has_memory_to_open
-from policy_engine.tuning.accuracy import Agreement
-from policy_engine.tuning.near_misses import NearMiss, looser_bound, offers
+from policy_engine.tuning.near_misses import NearMiss, offers
 from policy_engine.tuning.worker import WorkerError
 from policy_engine.types.plan import Accuracy, Measure
 from policy_engine.types.trial import Status, Trial
@@ -70,20 +69,6 @@ def test_an_error_in_a_remedy_is_not_final_and_an_absent_device_gets_none(decide
     decision = decide(["gpu", "cpu"], candidates={"gpu": {"provider": "unlucky", "options": options}})
     trial = trial_of(decision, "gpu")
     assert (trial.status, len(trial.variants), decision.provisional) == (status, remedies, bool(remedies))
-
-
-@pytest.mark.parametrize(
-    ("bound", "cosine", "labels", "looser"),
-    [
-        (Accuracy(), 0.99987, None, Accuracy(min_cosine=0.9997)),
-        (Accuracy(), 1.0, None, Accuracy(min_cosine=0.999999)),
-        (Accuracy(min_agreement=0.999), 0.9, 0.993, Accuracy(min_agreement=0.98)),
-        (Accuracy(), 0.9, None, None),
-        (Accuracy(), None, None, None),
-    ],
-)
-def test_only_a_small_error_is_offered_a_bound(bound, cosine, labels, looser):
-    assert looser_bound(bound, Agreement("wrong", 0.1, cosine=cosine, labels=labels)) == looser
 
 
 @pytest.mark.parametrize(("fault", "provisional"), [("raise", True), ("absent", False)])

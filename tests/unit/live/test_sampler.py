@@ -17,7 +17,7 @@ def sampled(*sizes, seconds=0.001):
 
 
 def sizes_of(samples, everything=True):
-    feeds, _ = samples.pick(everything)
+    feeds, _ = samples.pick(len(samples) if everything else 0)
     return [feed["x"].size for feed in feeds]
 
 
@@ -99,3 +99,26 @@ def test_the_samples_of_a_size_share_its_traffic():
     samples.traffic[size_class(10)] = 90
     _, weights = samples.pick()
     assert weights == [45, 1, 45]
+
+
+def collected(needed, values):
+    samples = Samples("m", needed)
+    for value in values:
+        samples.offer({"x": np.int64([value])}, 1, 1.0)
+    return samples
+
+
+def test_a_bound_gets_as_many_samples_as_it_needs():
+    assert (len(collected(100, range(500)).pick(100)[0]), collected(100, range(99)).are_enough) == (
+        100,
+        False,
+    )
+
+
+def test_a_repeated_feed_is_kept_once_for_a_bound():
+    assert len(collected(100, [1, 2, 1, 1, 3])) == 3
+
+
+def test_collecting_ends_at_the_limit_of_memory(monkeypatch):
+    monkeypatch.setattr(sampler, "MOST_BYTES", 8 * 30)
+    assert (len(samples := collected(100, range(500))), samples.are_enough) == (30, True)

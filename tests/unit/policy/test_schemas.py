@@ -65,7 +65,7 @@ def test_the_schema_is_up_to_date():
 
 @pytest.mark.parametrize(("keys", "kind"), [(MEASURE, Measure), (REQUIRE, Require), (ACCURACY, Accuracy)])
 def test_every_declared_key_has_its_field_in_the_plan(keys, kind):
-    assert keys.keys() == set(kind._fields) - {"enabled", "check"}
+    assert keys.keys() == set(kind._fields) - {"enabled", "check", "metrics"}
 
 
 def test_facts_are_flat():

@@ -40,13 +40,6 @@ def test_the_default_bound(wanted, got, words):
     assert words in found if words else found is None
 
 
-def test_cosine_replaces_the_distance_and_nothing_else():
-    assert fault(floats(1, 0), floats(1, 0.01), min_cosine=0.999) is None
-    assert "cosine" in fault(floats(1, 0), floats(1, 0.1), min_cosine=0.999)
-    assert "cosine" in fault(floats(1, 0), floats(0, 0), min_cosine=0.999)
-    assert "NaN" in fault(floats(1, 0), floats(1, NAN), min_cosine=0.999)
-
-
 def test_false_checks_nothing():
     assert fault(floats(1), floats(NAN, 2), check=False) is None
 
@@ -64,29 +57,16 @@ def test_a_random_output_keeps_only_the_sizes_that_held_still():
     assert "'z' differs" in check([[1]], z=2)
 
 
-def test_labels_are_counted_over_all_samples():
-    references = [right_answer([{"y": floats(1, 2), "n": np.array([7])}])] * 4
-    answers = [{"y": floats(5, 9), "n": np.array([7])}] * 3 + [{"y": floats(2, 1), "n": np.array([7])}]
-    assert compare(references, answers, Accuracy(min_agreement=0.75)).labels == 0.75
-    assert "'y' agrees on 75" in compare(references, answers, Accuracy(min_agreement=0.8)).fault
-    assert compare(references, answers, Accuracy(min_agreement=1, outputs=("n",))).fault is None
-    assert "cosine" in compare(references, answers, Accuracy(min_agreement=0.5, min_cosine=0.9)).fault
-    assert "does not have" in compare(references, answers, Accuracy(outputs=("z",))).fault
-
-
-def test_labels_need_scores_to_choose_from_and_other_outputs_keep_their_form():
-    assert "no labels" in fault(floats(1), floats(2), min_agreement=0.5)
-    assert fault(np.array([1, 2]), np.array([1, 3]), min_agreement=0.5) is None
+def test_an_output_outside_the_bound_keeps_its_form():
     references = [right_answer([{"y": floats(1), "z": floats(1)}])]
     assert "NaN" in compare(references, [{"y": floats(1), "z": floats(NAN)}], Accuracy(outputs=("y",))).fault
 
 
-@pytest.mark.parametrize("bound", [{}, {"min_cosine": 0.999}])
-def test_rounding_in_a_saturated_sigmoid_is_no_fault_and_tiny_values_still_count(bound):
+def test_rounding_in_a_saturated_sigmoid_is_no_fault_and_tiny_values_still_count():
     rounded = floats(0, 2**-25, 3 * 2**-24, 0)
-    assert fault(rounded, floats(2e-8, 6e-8, 1e-7, 1e-9), **bound) is None
-    assert fault(rounded, floats(0, 0, 0, 1e-3), **bound)
-    assert fault(floats(1e-7, -3e-7), floats(0, 0), **bound)
+    assert fault(rounded, floats(2e-8, 6e-8, 1e-7, 1e-9)) is None
+    assert fault(rounded, floats(0, 0, 0, 1e-3))
+    assert fault(floats(1e-7, -3e-7), floats(0, 0))
 
 
 def test_a_bound_that_allows_no_rounding_is_kept():

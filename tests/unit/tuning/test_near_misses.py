@@ -1,6 +1,5 @@
 import pytest
 
-from policy_engine.tuning.accuracy import Agreement
 from policy_engine.tuning.near_misses import NearMiss, looser_bound, offers
 from policy_engine.types.plan import Accuracy, Measure
 from tests.support.contexts import make_trial
@@ -15,25 +14,32 @@ def miss(cost, variant="", bound=BOUND, has_own_bound=False):
 
 @pytest.mark.parametrize(("cosine", "offered"), [(0.99987, 0.9997), (0.9962, 0.992), (0.981, 0.96)])
 def test_a_looser_cosine_is_round_and_has_room_for_twice_the_error(cosine, offered):
-    assert looser_bound(Accuracy(), Agreement("", 0, cosine=cosine)).min_cosine == offered
+    assert looser_bound(Accuracy(), make_trial("gpu", None, cosine=cosine)).min_cosine == offered
 
 
 def test_a_looser_cosine_is_under_1_however_small_the_error():
-    assert looser_bound(Accuracy(), Agreement("", 0, cosine=1.0)).min_cosine < 1
+    assert looser_bound(Accuracy(), make_trial("gpu", None, cosine=1.0)).min_cosine < 1
 
 
 @pytest.mark.parametrize("cosine", [0.97, None])
 def test_no_bound_is_offered_for_a_wrong_answer(cosine):
-    assert looser_bound(Accuracy(), Agreement("", 0, cosine=cosine)) is None
+    assert looser_bound(Accuracy(), make_trial("gpu", None, cosine=cosine)) is None
 
 
 def test_a_bound_on_labels_is_loosened_on_labels():
-    bound = looser_bound(Accuracy(min_agreement=1), Agreement("", 0, cosine=0.5, labels=0.9962))
+    bound = looser_bound(Accuracy(min_agreement=1), make_trial("gpu", None, cosine=0.5, agreement=0.9962))
     assert bound == Accuracy(min_agreement=0.992)
 
 
+def test_a_bound_on_ranks_is_loosened_on_ranks():
+    bound = looser_bound(
+        Accuracy(min_rank_correlation=0.999), make_trial("gpu", None, rank_correlation=0.9962)
+    )
+    assert bound == Accuracy(min_rank_correlation=0.992)
+
+
 def test_no_bound_is_offered_for_many_wrong_labels():
-    assert looser_bound(Accuracy(min_agreement=1), Agreement("", 0, cosine=1.0, labels=0.9)) is None
+    assert looser_bound(Accuracy(min_agreement=1), make_trial("gpu", None, cosine=1.0, agreement=0.9)) is None
 
 
 def test_an_offer_gives_the_gain_and_the_line_of_policy():

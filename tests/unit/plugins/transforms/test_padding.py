@@ -6,7 +6,14 @@ import pytest
 from onnx import TensorProto, helper
 
 from tests.support.encoders import ENDS, HEADS, MASKS, WIDTH, WORDS, Encoder
-from tests.support.rewriting import assert_left_alone, assert_same_answers, check, nodes_that_run, rewrite
+from tests.support.rewriting import (
+    assert_left_alone,
+    assert_same_answers,
+    check,
+    nodes_that_run,
+    rewrite,
+    session,
+)
 
 ALL = "simplify-shapes hoist-selection skip-padding"
 
@@ -213,3 +220,32 @@ def test_a_negative_epsilon_bounds_no_score():
     tokens = net.add("Gather", words / words.std(axis=1, keepdims=True), "ids")
     tokens = net.add("LayerNormalization", tokens, np.ones(WIDTH), epsilon=-0.99999)
     check(net.model(net.end(net.layer(tokens))), "skip-padding", net.feeds())
+
+
+@pytest.mark.parametrize(("seed", "mask"), list(enumerate(MASKS)))
+def test_an_output_by_token_is_right_wherever_the_mask_shows_one(seed, mask):
+    net = Encoder(seed, mask)
+    model, feeds = net.model(net.encoded()), net.feeds()[:-2]
+    result = rewrite(model, ["skip-output-padding"], feeds[:1])
+    assert result.applied
+    for feed in feeds:
+        try:
+            wanted = session(model).run(None, feed)[0]
+        except Exception:
+            continue
+        got, shown = session(result.model, "ORT_ENABLE_ALL").run(None, feed)[0], feed["mask"] == 1
+        assert got.shape == wanted.shape
+        np.testing.assert_allclose(got[shown], wanted[shown], atol=1e-3)
+
+
+def test_only_the_real_tokens_of_an_output_are_computed(tmp_path):
+    feed = (net := Encoder()).feeds()[0]
+    model = rewrite(net.model(net.encoded()), ["skip-output-padding"], [feed]).model
+    assert rows_of_products(model, feed, tmp_path) == [feed["mask"].sum()] * 12
+
+
+def test_an_output_by_token_that_a_plain_mean_also_reads_is_computed_whole():
+    net = Encoder()
+    model = net.model(states := net.encoded(1), net.with_axes("ReduceMean", states, [1]))
+    result = rewrite(model, ["skip-output-padding"], net.feeds()[:1])
+    assert_same_answers(model, result.model, net.feeds())

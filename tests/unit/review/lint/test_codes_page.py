@@ -52,4 +52,6 @@ def test_every_code_in_the_source_is_on_the_page():
     raised = r'(?:report|Invalid|Problem|Finding|_emptied)\(\s*"([a-z-]+)"'
     codes = {code for path in files for code in re.findall(raised, path.read_text())}
     estimates = re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs" / "android.md").read_text(), re.M)
-    assert codes - {*estimates, *(example[0] for example in EXAMPLES)} == {"case-failed"}  # which is `test`'s
+    assert "`unusable-bound`" in PAGE  # which needs a model, and so has no example
+    shown = {*estimates, "unusable-bound", *(example[0] for example in EXAMPLES)}
+    assert codes - shown == {"case-failed"}  # which is `test`'s
