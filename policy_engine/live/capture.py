@@ -19,7 +19,8 @@ from policy_engine import log
 from policy_engine.cache.digests import digest_bytes
 from policy_engine.cache.staging import spare_disk
 from policy_engine.live.controller import Controller
-from policy_engine.live.sampler import Samples, copy_feed, most_samples, size_class
+from policy_engine.live.sample_demand import most_samples
+from policy_engine.live.sampler import Samples, copy_feed, size_class
 from policy_engine.model.watched_files import WatchedFile
 from policy_engine.resolver.request import Request
 from policy_engine.runtime.ort import import_ort

@@ -14,7 +14,8 @@ from policy_engine.live.decider import Decider
 from policy_engine.live.opening import open_live_session
 from policy_engine.live.original import Original
 from policy_engine.live.reporting import TrafficReporter
-from policy_engine.live.sampler import Samples, first_samples, most_samples
+from policy_engine.live.sample_demand import first_samples, most_samples, samples_to_collect
+from policy_engine.live.sampler import Samples
 from policy_engine.live.session_args import SessionArgs
 from policy_engine.live.session_list import Entry
 from policy_engine.live.switcher import Switcher
@@ -109,7 +110,7 @@ class Controller:
         if self.tuning and self.tuning.is_over:
             self._finish_tuning()
         if not dispatcher.observer:
-            self._look_at_samples(self.decider)
+            self.decider.demand.look_at(dispatcher.samples)
             if (newest := policies.newest_resolver(self.decider.resolver)) is not self.decider.resolver:
                 self._follow(newest)
             if not self.decider.is_content(self._sizes()):
@@ -160,10 +161,8 @@ class Controller:
     def request(self) -> Request:
         """Return the request to measure the traffic so far."""
         assert self.decider
-        samples, least = (
-            self.dispatcher.samples,
-            self.decider.samples_needed or first_samples(self.decider.plan),
-        )
+        samples = self.dispatcher.samples
+        least = self.decider.demand.count or first_samples(self.decider.plan)
         feeds, weights = samples.pick(least) if samples else (None, None)
         return self.decider.request._replace(inputs=feeds, weights=weights)
 
@@ -251,18 +250,7 @@ class Controller:
         """Under `learn` there is no second chance to collect."""
         if self.decider and self.dispatcher.observer:
             return most_samples(self.decider.plan)
-        return self.decider.samples_needed if self.decider else 0
-
-    def _look_at_samples(self, decider: Decider) -> None:
-        """Stop collecting where the memory for samples holds no more than were too few before."""
-        samples, record = self.dispatcher.samples, decider.short_of_samples
-        if (
-            samples
-            and record
-            and samples.is_out_of_room
-            and len(samples) < 1.1 * len(record.key["input shapes"])
-        ):
-            decider.has_room_for_samples = False
+        return self.decider.demand.count if self.decider else 0
 
     def _give_back_share(self) -> None:
         """Try that once, since nothing watches the load of a session that is left alone."""
@@ -289,8 +277,8 @@ class Controller:
         tuned: Tuned = tuning.result()
         tuned.deliver(decider.resolver)
         record = tuned.record
-        decider.note_samples(record)
-        if decider.samples_needed:  # which is no setback
+        decider.demand.note(record)
+        if samples_to_collect(record):  # which is no setback
             self._attempts, self._next_attempt = 0, 0.0
         if record.trials and not record.winner and not record.has_workaround:
             log.caution(f"it keeps its session, since no candidate passed: {causes_of(record.trials)}")
@@ -337,7 +325,7 @@ class Controller:
         reasons = [
             self.switcher.why_not,
             self.decider.why_not if self.decider else None,
-            self.decider.why_short if self.decider else None,
+            self.decider.demand.reason if self.decider else None,
             dispatcher.pool.reason if has_room else None,
             "it is tuned later" if self.state is State.STABLE and not self.is_settled else None,
         ]

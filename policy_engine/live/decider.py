@@ -11,6 +11,7 @@ from policy_engine.live import policies, traffic
 from policy_engine.live.backend import Backend
 from policy_engine.live.blame import differs_only_in_threads
 from policy_engine.live.original import Original
+from policy_engine.live.sample_demand import SampleDemand
 from policy_engine.live.sharing import Pool, changes_in
 from policy_engine.model.identity import Model, NotInspected
 from policy_engine.model.watched_files import read_unchanged
@@ -33,8 +34,7 @@ class Decider:
         self.record: Record | None = None  # the last one that was put in force, or turned down
         self.stale: Record | None = None  # one whose winner does not open
         self.why_not: str | None = None  # why no decision serves, where measuring would not change that
-        self.short_of_samples: Record | None = None  # the newest record, if its bounds need more
-        self.has_room_for_samples = True
+        self.demand = SampleDemand()
         self._original = original
         self._uninspected: NotInspected | None = None
 
@@ -93,23 +93,6 @@ class Decider:
         is_astray = record and record.trials and self.record and not traffic.covers(record, sizes)
         return None if is_astray else record
 
-    @property
-    def samples_needed(self) -> int:
-        return traffic.samples_to_collect(self.short_of_samples) if self.short_of_samples else 0
-
-    @property
-    def why_short(self) -> str | None:
-        """What `status` says of a bound that needs more samples."""
-        if not self.short_of_samples:
-            return None
-        words = f"its accuracy bound needs about {self.short_of_samples.samples_needed} samples"
-        return (
-            words if self.samples_needed and self.has_room_for_samples else f"{words}, more than it may keep"
-        )
-
-    def note_samples(self, record: Record) -> None:
-        self.short_of_samples = record if record.samples_needed else None
-
     def is_news(self, record: Record) -> bool:
         is_known = self.record and (record.edition == self.record.edition or not record.trials)
         return not (is_known or traffic.is_unfinished(record))  # a fallback would count against the release
@@ -117,7 +100,7 @@ class Decider:
     def is_content(self, sizes: Sequence[int]) -> bool:
         """Return whether measuring on traffic of these sizes would add nothing."""
         record, context = self.record, self.context
-        if not self.has_room_for_samples:
+        if self.demand.is_given_up:
             return True
         if not (record and context) or record is self.stale:
             return False
@@ -129,7 +112,7 @@ class Decider:
         """Take up a record. Return None where the caller's own way should serve."""
         assert self.context
         self.record, self.why_not = record, None
-        self.note_samples(record)
+        self.demand.note(record)
         if record.rejected is not None or self.context.plan.rule is None:
             return None
         resolution = self.resolver.select(self.request, self.context, record)

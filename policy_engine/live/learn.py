@@ -20,8 +20,8 @@ from policy_engine.errors import PolicyEngineError
 from policy_engine.live.capture import Capture, Opened, software
 from policy_engine.live.multi_model import is_worth_measuring, measure_together
 from policy_engine.live.original import label_of
-from policy_engine.live.sampler import Samples, first_samples, most_samples
-from policy_engine.live.traffic import samples_to_collect
+from policy_engine.live.sample_demand import first_samples, most_samples, samples_to_collect
+from policy_engine.live.sampler import Samples
 from policy_engine.live.under_load import with_speedup_under_load
 from policy_engine.model.identity import in_real_folder
 from policy_engine.model.watched_files import has_changed
@@ -97,10 +97,10 @@ def learn(lesson: Lesson, progress: Callable[[str], None], save_in: Path | None,
             _save(lesson, lesson.reopened, samples, save_in)
         request = request._replace(inputs=feeds, weights=weights, refresh=refresh)
         lesson.resolution = resolver.resolve(request, progress)
-        while len(feeds) < min(
-            len(samples), needed := samples_to_collect(lesson.resolution.selection.record)
+        while len(feeds) < len(samples) and (
+            needed := samples_to_collect(lesson.resolution.selection.record)
         ):
-            feeds, weights = samples.pick(needed)
+            feeds, weights = samples.pick(max(needed, 2 * len(feeds)))
             request = request._replace(inputs=feeds, weights=weights)
             lesson.resolution = resolver.resolve(request, progress)
         if lesson.resolution.selection.record.rejected is not None:  # or `run` would not take it
@@ -196,10 +196,9 @@ def _save(lesson: Lesson, reopened: _Reopened, samples: Samples, parent: Path) -
     names = itertools.chain([stem], (f"{stem}-{count}" for count in itertools.count(2)))
     folder = next(parent / name for name in names if not (parent / name).exists())
     folder.mkdir(mode=0o700)
+    digits = max(2, len(str(len(feeds))))
     for index, feed in enumerate(feeds):
-        with zipfile.ZipFile(
-            folder / f"{index:0{max(2, len(str(len(feeds))))}}.npz", "w"
-        ) as archive:  # savez reserves some names
+        with zipfile.ZipFile(folder / f"{index:0{digits}}.npz", "w") as archive:  # savez reserves some names
             for name, value in feed.items():
                 with archive.open(f"{name}.npy", "w") as member:
                     np.save(member, value.astype(str) if value.dtype == object else value)

@@ -14,11 +14,9 @@ import numpy as np
 
 from policy_engine import log
 from policy_engine.model.workload import Feed, fingerprint
-from policy_engine.types.plan import Plan
 
 MOST_BYTES = 60 * 10**6
-MOST_SAMPLES = 4096  # for an accuracy budget
-_USUAL_SAMPLES = 16
+USUAL_SAMPLES = 16
 _PATIENCE = 3.0  # seconds after the first sample, from which a few are enough
 _PASS = 0.5  # seconds that one run of the samples given to a trial should take
 _BYTES_OF_A_NUMBER = 8
@@ -76,7 +74,7 @@ class Samples:
     def are_enough(self) -> bool:
         if self.needed:
             return len(self) >= self.needed or self.is_out_of_room
-        return len(self) >= _USUAL_SAMPLES or (len(self) > 0 and time.monotonic() > self._first + _PATIENCE)
+        return len(self) >= USUAL_SAMPLES or (len(self) > 0 and time.monotonic() > self._first + _PATIENCE)
 
     def offer(self, feed: Mapping[str, Any], size: int, seconds: float) -> bool:
         """Keep a copy of a feed that ran, if it is wanted. It never waits for another thread."""
@@ -88,7 +86,7 @@ class Samples:
             taken = sum(map(_bytes_of, feed.values()))
             if taken > MOST_BYTES:
                 log.info(f"a feed of {self._model} is too large to sample: {taken / 1e6:.0f} MB")
-            if (kept := _with_room(self._kept, kind, taken, self.needed or _USUAL_SAMPLES)) is None:
+            if (kept := _with_room(self._kept, kind, taken, self.needed or USUAL_SAMPLES)) is None:
                 self.is_out_of_room |= 0 < len(self) < self.needed and taken <= MOST_BYTES
                 return False
             if self.needed and not self._is_new(feed):
@@ -116,7 +114,7 @@ class Samples:
         for at in sorted(range(len(kept)), key=lambda at: (turn[at], -traffic[kept[at].size_class])):
             is_needed = turn[at] == 0 and len(picked) < 2
             is_wanted = is_needed or len(picked) < least
-            if is_wanted or (len(picked) < _USUAL_SAMPLES and _seconds_of([*picked, kept[at]]) <= _PASS):
+            if is_wanted or (len(picked) < USUAL_SAMPLES and _seconds_of([*picked, kept[at]]) <= _PASS):
                 picked.append(kept[at])
         counts = Counter(sample.size_class for sample in picked)
         weights = [max(1, traffic[sample.size_class]) / counts[sample.size_class] for sample in picked]
@@ -126,17 +124,6 @@ class Samples:
         before = len(self._seen)
         self._seen.add(fingerprint(copy_feed(feed)))
         return len(self._seen) > before
-
-
-def first_samples(plan: Plan) -> int:
-    """Return how many samples a plan is first tried on, however long they take."""
-    return _USUAL_SAMPLES if plan.needs_many_samples else 0
-
-
-def most_samples(plan: Plan) -> int:
-    """Return how many samples a plan's bounds may come to need."""
-    has_confidence = any(bound.min_agreement is not None or bound.metrics for bound in plan.bounds)
-    return MOST_SAMPLES if has_confidence else first_samples(plan)
 
 
 def _seconds_of(samples: Sequence[Sample]) -> float:

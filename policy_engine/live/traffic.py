@@ -7,7 +7,8 @@ from statistics import median
 from typing import NamedTuple
 
 from policy_engine.cache.records import Rank, Record
-from policy_engine.live.sampler import MOST_SAMPLES, size_class
+from policy_engine.live.sample_demand import samples_to_collect
+from policy_engine.live.sampler import size_class
 from policy_engine.resolver.lookup import is_evidence
 from policy_engine.resolver.select import Selection
 from policy_engine.types.trial import Status
@@ -60,13 +61,6 @@ def covers(record: Record, sizes: Sequence[int]) -> bool:
 def is_unfinished(record: Record) -> bool:
     """Return whether it has no winner, but skipped a candidate that may yet pass: as on a busy host."""
     return not is_evidence(record) and any(trial.status == Status.SKIPPED for trial in record.trials)
-
-
-def samples_to_collect(record: Record) -> int:
-    """Return how many samples a record's bounds still need, or 0 for none, or for more than may be kept."""
-    count = len(record.key["input shapes"])
-    needed = min(max(record.samples_needed, 2 * count), MOST_SAMPLES)  # so that few rounds are enough
-    return needed if count < record.samples_needed <= MOST_SAMPLES and record.rejected is None else 0
 
 
 def is_enough(record: Record, is_due: bool, sizes: Sequence[int]) -> bool:

@@ -13,7 +13,7 @@ from policy_engine.types.model_info import ModelInfo
 Run = Callable[[Feed], Mapping[str, Any]]
 _TOKENS, LOGITS = "input_ids", "logits"
 STEPS = 32
-_MOST_TEXTS = 24  # each step's logits are kept
+_MOST_TEXTS = 32  # each step's logits are kept
 _LIKELIEST = 40  # tokens, of which the next is drawn
 _MOST_REPEATS = 3  # of one token, as after the end of a text
 

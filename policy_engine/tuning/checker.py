@@ -11,7 +11,7 @@ from policy_engine.registry.plugins import load_registry
 from policy_engine.tuning import worker_calls
 from policy_engine.tuning.accuracy import Outputs, RightAnswer, compare, right_answer
 from policy_engine.tuning.builder import ModelBuilder
-from policy_engine.tuning.judge import Verdict
+from policy_engine.tuning.judge import Judge, Verdict
 from policy_engine.tuning.near_misses import looser_bound
 from policy_engine.tuning.pool import RemoteSession, WorkerPool
 from policy_engine.tuning.reference import Reference, amplifies_rounding
@@ -41,11 +41,8 @@ class Checker:
         """Find the original's answers to the variations. One of them may end the baseline's session."""
         pool, context, session = self._pool, self._pool.context, baseline
         # Where the baseline misses the caller's expected outputs, it cannot say what is right.
-        is_right = (
-            not pool.judge(context.plan.require.accuracy)
-            .verdict(self.reference.rights, baseline.answers)
-            .fault
-        )
+        judge = pool.judge(context.plan.require.accuracy)
+        is_right = not judge.verdict(self.reference.rights, baseline.answers).fault
         self._learn_texts(baseline)
         end = self._end_of_variations()
         for variation in self._variations_to_learn():
@@ -71,19 +68,15 @@ class Checker:
             right if index in judged else RightAnswer({}, {})
             for index, right in enumerate(self.reference.rights)
         ]
-        can_be_seen = any(
-            name not in right.random for right in rights for name in judge.bound.outputs or right.outputs
-        )
-        if is_lossy and judge.bound.check and not can_be_seen:
-            return Verdict("the model's outputs are random, so no bound can be judged")
-        texts = [(text, outputs) for text, outputs in self._texts if text.sample in judged]
         if (
-            texts
-            and (decoder := judge.decoder)
-            and (is_lossy or compare(rights, session.answers, Accuracy()).fault)
+            is_lossy
+            and judge.bound.check
+            and all(_is_random(right, judge.bound) for right in rights if right.outputs)
         ):
-            answers = session.call(worker_calls.follow_texts, decoder, [text for text, _ in texts])
-            return judge.verdict([RightAnswer(outputs, {}, text.feed) for text, outputs in texts], answers)
+            return Verdict("the model's outputs are random, so no bound can be judged")
+        is_generative = judge.decoder and any(text.sample in judged for text, _ in self._texts)
+        if is_generative and (is_lossy or compare(rights, session.answers, Accuracy()).fault):
+            return self._check_steps(judge, session, judged)
         verdict = judge.verdict(rights, session.answers)
         if verdict.fault and self._is_only_rounding(config, session, pool.feeds, rights, session.answers):
             return verdict._replace(fault=None)
@@ -126,6 +119,17 @@ class Checker:
             return None
         bound = looser_bound(context.bound(config), missed)
         return bound if bound and not self.check_samples(config, session, bound).fault else None
+
+    def _check_steps(self, judge: Judge, session: RemoteSession, judged: set[int]) -> Verdict:
+        """Judge a generative model on the texts that go on from these samples."""
+        written = [(text, outputs) for text, outputs in self._texts if text.sample in judged]
+        answers = session.call(worker_calls.follow_texts, judge.decoder, [text for text, _ in written])
+        verdict = judge.verdict([RightAnswer(outputs, {}, text.feed) for text, outputs in written], answers)
+        if verdict.shortage and judged - {
+            text.sample for text, _ in written
+        }:  # so more samples would not help
+            return verdict._replace(fault=f"{verdict.fault}, and no more texts can be compared", shortage=0)
+        return verdict
 
     def _learn_texts(self, baseline: RemoteSession) -> None:
         """Let a generative model go on from the samples, first from those that calibrate nothing."""
@@ -204,3 +208,8 @@ class Checker:
             self._pool.deadline,
             time.monotonic() + _SHARE_OF_TIMEOUT * self._pool.context.plan.measure.timeout,
         )
+
+
+def _is_random(right: RightAnswer, bound: Accuracy) -> bool:
+    """Return whether every output that the bound is for varies from run to run."""
+    return all(name in right.random for name in bound.outputs or right.outputs)

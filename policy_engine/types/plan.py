@@ -133,11 +133,6 @@ class Plan(NamedTuple):
     def bounds(self) -> list[Accuracy]:
         return [candidate.accuracy or self.require.accuracy for candidate in self.candidates]
 
-    @property
-    def needs_many_samples(self) -> bool:
-        """Whether some candidate is judged on figures over its samples."""
-        return any(own.is_lossy for own in self.candidates) or any(bound.is_budget for bound in self.bounds)
-
     def candidate(self, name: str) -> Candidate:
         return next(candidate for candidate in self.candidates if candidate.name == name)
 

@@ -20,11 +20,12 @@ _GRAPH = f"""g (int64[n,t] input_ids, int64[n,all] attention_mask, float[n,1,bef
 }}"""
 
 
-def save(path, memory=1):
+def save(path, memory=1, loudness=1):
     """With another `memory`, each step is right by itself, and leaves a wrong cache for the next."""
     random = np.random.default_rng(0)
     sizes = {"table": (WORDS, WIDTH), "keys": (WIDTH, WIDTH), "head": (WIDTH, WORDS)}
     weights = {name: np.float32(random.normal(0, 0.3, shape)) for name, shape in sizes.items()}
+    weights["head"] *= loudness
     axes = {"one": np.int64([1]), "two": np.int64([2])}
     return models.from_text(path, _GRAPH, memory=np.float32(memory), **weights, **axes)
 

@@ -53,7 +53,8 @@ def test_same_results_under_learn_and_run(name, models, tmp_path, write_policy):
         np.testing.assert_allclose(served, plain, atol=2e-3)
 
 
-def test_fastembed_gives_equal_embeddings_with_its_padding_skipped(tmp_path, write_policy):
+def test_fastembed_gives_equal_embeddings_with_its_padding_skipped(tmp_path, write_policy, install_plugin):
+    install_plugin("calm_plugin", "from policy_engine.tuning import stats; stats._DISTURBED = 2")
     _, arguments, environment = applications.fastembed(tmp_path)
     policy = POLICY.replace("measure:", "require: {accuracy: {ignore_padding: true}}, measure:")
     environment["ORT_POLICY"] = str(write_policy(policy))

@@ -85,6 +85,13 @@ def test_a_few_prompts_give_enough_steps_for_a_share(trial, tmp_path):
     assert found.status in PASSING
 
 
+def test_more_samples_are_not_asked_for_where_no_more_texts_are_compared(trial, tmp_path):
+    decoders.save(tmp_path / "other.onnx", loudness=2)
+    prompts = list(map(decoders.feed, range(40)))
+    found = trial(decoders.save(tmp_path / "m.onnx"), prompts, {"min_agreement": "99.9%"}, OTHER)
+    assert found.reason.endswith("no more texts can be compared") and not found.samples_needed
+
+
 def test_a_plugins_metric_bounds_the_search_and_the_trial(trial, tmp_path, install_plugin):
     install_plugin("gap_plugin", METRIC)
     found = trial(product(tmp_path / "m.onnx", 64), samples(16), {"max_gap": 0.2}, {"transform": "quantize"})

@@ -128,6 +128,12 @@ def test_weights_that_a_caller_may_override_are_left_alone():
     assert quantized(net.model(output), rows())[0] is None
 
 
+def test_weights_that_are_not_finite_are_left_alone():
+    weights = (net := Dense()).numbers(WIDTH, WIDTH)
+    weights[0, 0] = np.inf
+    assert quantized(net.model(net.add("MatMul", "x", weights)), rows())[0] is None
+
+
 def test_smoothing_keeps_the_channels_beside_a_loud_one(only):
     loudness, errors = np.where(np.arange(WIDTH) == 3, 300, 1), {}
     net = Dense()
