@@ -211,6 +211,9 @@ def _notes(lesson: "Lesson", is_shared: bool) -> Iterator[str]:
     if lesson.decision:
         if lesson.decision.source == "cache":
             yield "This decision is from the cache. --refresh measures again."
+        for trial in lesson.decision.trials:
+            if trial.samples_needed:
+                yield f"{trial.candidate} had {trial.reason}."
         yield from lesson.decision.notes
         if lesson.decision.provisional:
             yield PROVISIONAL

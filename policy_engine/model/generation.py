@@ -13,7 +13,8 @@ from policy_engine.types.model_info import ModelInfo
 Run = Callable[[Feed], Mapping[str, Any]]
 _TOKENS, LOGITS = "input_ids", "logits"
 STEPS = 32
-_MOST_TEXTS = 32  # each step's logits are kept
+MOST_TEXTS = 32  # each step's logits are kept
+_OF_A_PROMPT = 8  # its last positions, whose logits are kept too
 _LIKELIEST = 40  # tokens, of which the next is drawn
 _MOST_REPEATS = 3  # of one token, as after the end of a text
 
@@ -37,13 +38,13 @@ class Decoder(NamedTuple):
         """Go on from each sample while there is time. Return the texts, each with the model's outputs."""
         end, written = time.monotonic() + seconds, list[tuple[Text, Mapping[str, Any]]]()
         for index, feed in samples.items():
-            if len(written) < _MOST_TEXTS and time.monotonic() < end:
+            if len(written) < MOST_TEXTS and time.monotonic() < end:
                 with contextlib.suppress(Exception):  # it takes its cache in some other way
                     written += self._texts_from(run, index, feed)
         return written
 
     def follow(self, run: Run, text: Text, steps: int = STEPS) -> dict[str, Any]:
-        """Return a model's outputs on a text. Its `logits` has one position for each step."""
+        """Return a model's outputs on a text. Its `logits` has the end of the prompt, and then each step."""
         tokens = iter(text.tokens[: steps - 1])
         return self._generate(run, text.feed, lambda _: next(tokens, None))
 
@@ -71,12 +72,12 @@ class Decoder(NamedTuple):
     def _generate(self, run: Run, feed: Feed, next_token: Callable[[Any], Any]) -> dict[str, Any]:
         outputs = run(feed)
         first = {name: value for name, value in outputs.items() if name not in self.caches}
-        logits = [outputs[LOGITS][:, -1]]
-        while (token := next_token(logits[-1])) is not None:
+        logits = [outputs[LOGITS][:, -_OF_A_PROMPT:]]
+        while (token := next_token(logits[-1][:, -1])) is not None:
             feed = self._next_feed(feed, outputs, token)
             outputs = run(feed)
-            logits.append(outputs[LOGITS][:, -1])
-        return first | {LOGITS: np.stack(logits, axis=1)}
+            logits.append(outputs[LOGITS][:, -1:])
+        return first | {LOGITS: np.concatenate(logits, axis=1)}
 
     def _next_feed(self, feed: Feed, outputs: Mapping[str, Any], token: Any) -> Feed:
         # A merged decoder gives an empty output for the encoder's cache, which stays as it is.
@@ -86,6 +87,7 @@ class Decoder(NamedTuple):
             input_ids=lambda _: token,
             attention_mask=lambda mask: np.pad(mask, ((0, 0), (0, 1)), constant_values=1),
             position_ids=lambda positions: positions[..., -1:] + 1,
+            token_type_ids=lambda types: types[:, -1:],
             cache_position=lambda positions: positions[-1:] + 1,
             use_cache_branch=np.ones_like,
         )
@@ -98,6 +100,7 @@ class Decoder(NamedTuple):
             input_ids=lambda _: prompt,
             attention_mask=lambda _: np.ones_like(prompt),
             position_ids=lambda _: np.tile(positions, (len(prompt), 1)),
+            token_type_ids=lambda types: np.broadcast_to(types[:, -1:], prompt.shape),
             cache_position=lambda _: positions,
             use_cache_branch=np.zeros_like,
         )

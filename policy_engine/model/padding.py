@@ -19,6 +19,13 @@ def attention_mask(info: ModelInfo) -> Tensor | None:
     return next((tensor for tensor in named if tensor.shape is None or len(tensor.shape) == 2), None)
 
 
+def outputs_by_token(info: ModelInfo) -> list[str]:
+    """Return the outputs whose first two sizes have the names of the mask's."""
+    mask = attention_mask(info)
+    sizes = mask and mask.shape and isinstance(mask.shape[1], str) and mask.shape
+    return [output.name for output in info.outputs if sizes and (output.shape or ())[:2] == sizes]
+
+
 def shown_positions(info: ModelInfo, feed: Mapping[str, Any], outputs: Mapping[str, Any]) -> dict[str, Any]:
     """Return which positions are real tokens, for each output that has a value for every token."""
     mask = attention_mask(info)
@@ -35,6 +42,9 @@ def shown_positions(info: ModelInfo, feed: Mapping[str, Any], outputs: Mapping[s
 
 def _is_by_token(output: Tensor, mask: Tensor) -> bool:
     """Tell tokens from an embedding's width or a number of classes, which may equal a length by chance."""
-    if not output.shape or not isinstance(length := output.shape[min(1, len(output.shape) - 1)], int):
+    if not output.shape or len(output.shape) < 2 or not mask.shape:
         return True
-    return len(output.shape) > 2 and mask.shape is not None and mask.shape[1] == length
+    length = output.shape[1]
+    if isinstance(length, int):
+        return len(output.shape) > 2 and length == mask.shape[1]
+    return len(output.shape) > 2 or length == mask.shape[1]

@@ -121,7 +121,7 @@ def is_empty(feed: Mapping[str, Any]) -> bool:
     return any(getattr(value, "size", 1) == 0 for value in feed.values())
 
 
-def fingerprint(feed: Mapping[str, Any]) -> tuple[int, ...]:
+def fingerprint(feed: Mapping[Any, Any]) -> tuple[int, ...]:
     """Return what two feeds share if their values are the same."""
     values = (feed[name] for name in sorted(feed))
     return tuple(zlib.crc32(value.tobytes() if _is_plain(value) else pickle.dumps(value)) for value in values)

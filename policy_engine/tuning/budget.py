@@ -9,7 +9,8 @@ from policy_engine.model.generation import LOGITS, STEPS, Run, Text
 from policy_engine.model.workload import Feed
 from policy_engine.tuning.accuracy import Outputs, RightAnswer
 from policy_engine.tuning.figures import noise
-from policy_engine.tuning.judge import Judge
+from policy_engine.tuning.judge import Judge, right_answer_to
+from policy_engine.tuning.objections import Standard
 
 _SHARE_FOR_SAMPLES = 0.08  # of the time, for one pass over them in the original
 _LEAST_SAMPLES = 4
@@ -24,7 +25,7 @@ class Budget:
 
     def __init__(self, judge: Judge, original: Run, samples: Sequence[Feed], seconds: float) -> None:
         self._end = time.monotonic() + seconds
-        self._judge = judge._replace(is_cautious=True)
+        self._judge = judge._replace(standard=Standard(is_cautious=True))
         self._decoder = decoder = judge.decoder
         self._rights: list[RightAnswer] = []
         self._texts: list[Text] = []
@@ -32,7 +33,7 @@ class Budget:
         written = decoder.write_texts(original, dict(enumerate(samples)), 2 * allowed) if decoder else []
         for text, outputs in reversed(written):  # the last is a prompt, if any is
             self._texts.append(text)
-            self._rights.append(RightAnswer(outputs, {}, text.feed))
+            self._rights.append(right_answer_to(text, outputs))
         end = time.monotonic() + allowed
         for feed in () if written else samples:
             if len(self._rights) < _LEAST_SAMPLES or time.monotonic() < end:
@@ -55,8 +56,8 @@ class Budget:
 
     def noise(self, run: Run, samples: int) -> float:
         """Return a model's relative squared error on the first few samples. That of two causes adds up."""
-        rights = [_first_steps(right) if self._texts else right for right in self._rights[:samples]]
-        answers = [self._answer(run, index, _FEW_STEPS) for index in range(len(rights))]
+        answers = [self._answer(run, index, _FEW_STEPS) for index in range(len(self._rights[:samples]))]
+        rights = list(map(_as_far_as, self._rights, answers)) if self._texts else self._rights[:samples]
         try:
             by_output = self._judge.items(rights, answers).values()
             found = fmean(noise([item for batch in batches for item in batch]) for batches in by_output)
@@ -70,5 +71,6 @@ class Budget:
         return run(dict(self._rights[index].feed))
 
 
-def _first_steps(right: RightAnswer) -> RightAnswer:
-    return right._replace(outputs={**right.outputs, LOGITS: right.outputs[LOGITS][:, :_FEW_STEPS]})
+def _as_far_as(right: RightAnswer, answer: Outputs) -> RightAnswer:
+    positions = answer[LOGITS].shape[1]
+    return right._replace(outputs={**right.outputs, LOGITS: right.outputs[LOGITS][:, :positions]})

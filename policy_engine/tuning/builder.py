@@ -177,6 +177,8 @@ class ModelBuilder:
         transform, samples = self._transforms[name], len(self._pool.distinct)
         if base.info.ort_format:
             raise NoModel(Status.UNAVAILABLE, "an .ort model cannot be transformed")
+        if fault := self._pool.judge(bound).verdict([], []).fault:  # one that needs no answers
+            raise NoModel(Status.WRONG_OUTPUT, fault)
         if choices is not None and isinstance(transform, Quantizer):
             raise NoModel(Status.UNAVAILABLE, f"{name} measures as it goes, so it cannot make a model again")
         if transform.calibrates and samples < _LEAST_TO_CALIBRATE:
@@ -195,9 +197,8 @@ class ModelBuilder:
     ) -> _Built:
         if not names:
             return _Built(base, [], {})
-        own_bound = (
-            bound if isinstance(self._transforms[names[-1]], Quantizer) else None
-        )  # which shapes the model
+        # Only a quantizer makes another model under another bound.
+        own_bound = bound if isinstance(self._transforms[names[-1]], Quantizer) else None
         key = base.source, tuple(names), own_bound
         if key not in self._built:
             transforms, free = [self._transforms[name] for name in names], available_memory(LocalHost())

@@ -11,8 +11,9 @@ from policy_engine.registry.plugins import load_registry
 from policy_engine.tuning import worker_calls
 from policy_engine.tuning.accuracy import Outputs, RightAnswer, compare, right_answer
 from policy_engine.tuning.builder import ModelBuilder
-from policy_engine.tuning.judge import Judge, Verdict
+from policy_engine.tuning.judge import Judge, Verdict, right_answer_to
 from policy_engine.tuning.near_misses import looser_bound
+from policy_engine.tuning.objections import Standard
 from policy_engine.tuning.pool import RemoteSession, WorkerPool
 from policy_engine.tuning.reference import Reference, amplifies_rounding
 from policy_engine.tuning.worker import Deadline, WorkerError
@@ -22,18 +23,23 @@ from policy_engine.types.plan import Accuracy
 from policy_engine.types.trial import Status, Trial
 
 _SHARE_OF_TIMEOUT = 0.25  # for one session's variations
+_NOT_JUDGED = RightAnswer({}, {})  # it keeps a sample's place, so that messages number the others rightly
+_LEAST_OF_TRAFFIC = 8  # items for a cosine, where nobody chose the samples
 _RANDOM_RUNS = 4  # to tell which sizes of a random output hold still
 
 
 class Checker:
     """Holds sessions to the reference."""
 
-    def __init__(self, pool: WorkerPool, builder: ModelBuilder, reference: Reference) -> None:
+    def __init__(
+        self, pool: WorkerPool, builder: ModelBuilder, reference: Reference, background: bool = False
+    ) -> None:
         self.reference = reference
         self.variations: list[tuple[Variation, RightAnswer]] = []  # those that the original runs
         self.failing_on_empty: set[str] = set()  # candidates that raise an error on an empty input
         self._pool = pool
         self._builder = builder
+        self._standard = Standard(least_items=_LEAST_OF_TRAFFIC) if background else Standard()
         self._texts: list[tuple[Text, Outputs]] = []  # that a generative model wrote
         self._amplifies_rounding = False  # the model was seen to
 
@@ -63,18 +69,14 @@ class Checker:
         pool, judged = self._pool, self._judged_samples(config)
         is_lossy = pool.context.candidate_of(config).is_lossy
         judge = pool.judge(bound or pool.context.bound(config), with_all_metrics=is_lossy)
-        # An empty answer keeps a sample's place, so that a message gives its number.
+        judge = judge._replace(standard=self._standard)
         rights = [
-            right if index in judged else RightAnswer({}, {})
-            for index, right in enumerate(self.reference.rights)
+            right if index in judged else _NOT_JUDGED for index, right in enumerate(self.reference.rights)
         ]
-        if (
-            is_lossy
-            and judge.bound.check
-            and all(_is_random(right, judge.bound) for right in rights if right.outputs)
-        ):
+        is_random = all(_is_random(right, judge.bound) for right in self.reference.rights)
+        if is_lossy and judge.bound.check and is_random:
             return Verdict("the model's outputs are random, so no bound can be judged")
-        is_generative = judge.decoder and any(text.sample in judged for text, _ in self._texts)
+        is_generative = judge.decoder and self._may_write_texts
         if is_generative and (is_lossy or compare(rights, session.answers, Accuracy()).fault):
             return self._check_steps(judge, session, judged)
         verdict = judge.verdict(rights, session.answers)
@@ -120,11 +122,18 @@ class Checker:
         bound = looser_bound(context.bound(config), missed)
         return bound if bound and not self.check_samples(config, session, bound).fault else None
 
+    @property
+    def _may_write_texts(self) -> bool:
+        workload = self._pool.context.workload
+        return bool(workload.feeds) and not (workload.expected or self.reference.is_random)
+
     def _check_steps(self, judge: Judge, session: RemoteSession, judged: set[int]) -> Verdict:
         """Judge a generative model on the texts that go on from these samples."""
         written = [(text, outputs) for text, outputs in self._texts if text.sample in judged]
+        if not written:
+            return Verdict("the model has a KV cache, and could not be run step by step to judge the bound")
         answers = session.call(worker_calls.follow_texts, judge.decoder, [text for text, _ in written])
-        verdict = judge.verdict([RightAnswer(outputs, {}, text.feed) for text, outputs in written], answers)
+        verdict = judge.verdict([right_answer_to(*pair) for pair in written], answers)
         if verdict.shortage and judged - {
             text.sample for text, _ in written
         }:  # so more samples would not help
@@ -135,7 +144,7 @@ class Checker:
         """Let a generative model go on from the samples, first from those that calibrate nothing."""
         pool, context = self._pool, self._pool.context
         decoder = next(filter(None, (pool.judge(bound).decoder for bound in context.plan.bounds)), None)
-        if decoder and context.workload.feeds and not (context.workload.expected or self.reference.is_random):
+        if decoder and self._may_write_texts:
             samples = {index: pool.feeds[index] for index in (*pool.distinct[1::2], *pool.distinct[::2])}
             seconds = (self._end_of_variations() - time.monotonic()) / 2
             with contextlib.suppress(WorkerError):

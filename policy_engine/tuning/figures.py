@@ -4,15 +4,18 @@ None uses BLAS, whose threads would go on spinning while the next session is tim
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from policy_engine.model.workload import fingerprint
 from policy_engine.tuning.accuracy import is_rounding, leaves
 from policy_engine.types.plan import Accuracy
 
-_MASKED = -5e3  # a logit below this stands for "never"
+LEAST_SCORES = 8  # for a rank correlation
+_MASKED, _MAY_BE_MASKED = -900.0, -50.0  # logits that stand for "never", unless the two sides disagree
+_COLOURS = (1, 3, 4)  # so many channels may be an image's, and no classes
 
 
 class Item(NamedTuple):
@@ -20,6 +23,7 @@ class Item(NamedTuple):
 
     wanted: Any
     got: Any
+    source: Hashable = None  # what two items share if their inputs are the same
 
     @property
     def is_float(self) -> bool:
@@ -39,7 +43,8 @@ class Figures(NamedTuple):
     cosines: list[float]  # of each item
     labels: list[Labels]  # of each item
     correlations: list[float]  # of each batch
-    scores: int  # how many items have a score to rank
+    has_scores: bool  # to rank
+    items: int  # how many differ
 
 
 def items_of(wanted: Any, got: Any, feed: Mapping[str, Any], shown: Any = None) -> list[Item]:
@@ -47,10 +52,9 @@ def items_of(wanted: Any, got: Any, feed: Mapping[str, Any], shown: Any = None) 
     if not isinstance(wanted, np.ndarray):
         pairs = list(map(Item, leaves(wanted), leaves(got)))
         items = [pair for pair in pairs if pair.is_float] or pairs  # the floats of a map, not its keys
-    elif shown is not None:
-        items = [Item(one[real], other[real]) for one, other, real in zip(wanted, got, shown, strict=True)]
-    elif wanted.ndim and len(wanted) in _batch_sizes(feed):
-        items = [Item(wanted[index, ...], got[index, ...]) for index in range(len(wanted))]
+    elif sources := _sources(feed, len(wanted) if wanted.ndim else 0):
+        places = [...] * len(wanted) if shown is None else shown
+        items = [Item(wanted[at, real], got[at, real], sources[at]) for at, real in enumerate(places)]
     else:
         items = [Item(wanted, got)]
     return [item for item in items if item.wanted.size]
@@ -59,13 +63,12 @@ def items_of(wanted: Any, got: Any, feed: Mapping[str, Any], shown: Any = None) 
 def figures_of(batches: Sequence[Sequence[Item]], bound: Accuracy) -> Figures:
     items = [item for batch in batches for item in batch]
     cosines = [cosine(item, bound) for item in items if item.is_float and item.wanted.size > 1]
-    labels = list(filter(None, map(_labels, items)))
-    if not all(item.is_float and item.wanted.size <= 2 for item in items):
-        return Figures(cosines, labels, [], 0)
-    singles = [batch[0] for batch in batches if len(batch) == 1]  # which are ranked among themselves
-    rankings = [*(batch for batch in batches if len(batch) > 1), singles]
-    correlations = [found for ranking in rankings if (found := _rank_correlation(ranking)) is not None]
-    return Figures(cosines, labels, correlations, len(items))
+    distinct = {index if item.source is None else item.source: item for index, item in enumerate(items)}
+    labels = list(filter(None, map(_labels, distinct.values())))
+    has_scores = bool(items) and all(item.is_float and item.wanted.size <= 2 for item in items)
+    return Figures(
+        cosines, labels, _rank_correlations(batches) if has_scores else [], has_scores, len(distinct)
+    )
 
 
 def cosine(item: Item, bound: Accuracy) -> float:
@@ -79,7 +82,7 @@ def cosine(item: Item, bound: Accuracy) -> float:
         return 1.0
     if error <= bound.rtol * np.abs(wanted).min(where=counts, initial=math.inf) / 100:
         return plain  # without its offset, a flat item would be nothing but rounding
-    wanted, got = _without_offset(wanted, got, counts)
+    wanted, got = _without_offset(wanted, counts), _without_offset(got, counts)
     return min(plain, _cosine(wanted, got)) if wanted.any() else plain
 
 
@@ -90,51 +93,74 @@ def noise(items: Sequence[Item]) -> float:
     error = energy = 0.0
     for item in items:
         wanted, got, counts = _telling_values(item)
-        wanted, got = _without_offset(wanted, got, counts) if wanted.size > 2 else (wanted, got)
+        if wanted.size > 1:
+            wanted, got = _without_offset(wanted, counts), _without_offset(got, counts)
         error, energy = error + _dot(wanted - got, wanted - got), energy + _dot(wanted, wanted)
     return error / (energy or 1)
 
 
-def _batch_sizes(feed: Mapping[str, Any]) -> Iterator[int]:
-    """Yield the first size of each input, but for a single vector of floats."""
-    for value in feed.values():
-        if isinstance(value, np.ndarray) and value.ndim > (value.dtype.kind == "f"):
-            yield len(value)
+def _sources(feed: Mapping[str, Any], count: int) -> list[Hashable]:
+    """Return checksums of each item's inputs, if the feed is a batch of so many. A float vector is none."""
+    arrays = (value for value in feed.values() if isinstance(value, np.ndarray))
+    batched = [value for value in arrays if value.ndim > (value.dtype.kind == "f") and len(value) == count]
+    return [
+        fingerprint(dict(enumerate(value[at, ...] for value in batched))) for at in range(count) if batched
+    ]
 
 
 def _telling_values(item: Item) -> tuple[Any, Any, Any]:
     """Return both sides with zeros for infinities and masked logits, and which places are left."""
-    is_masked = (item.wanted < _MASKED) & (item.got < _MASKED)
-    counts = np.isfinite(item.wanted) & (is_masked.all() | ~is_masked)
-    wanted, got = (np.where(counts, side, 0).astype(np.float64) for side in item)
-    return wanted, got, counts
+    wanted, got, _ = item
+    is_masked = (wanted < _MAY_BE_MASKED) & (wanted == got)
+    if (is_low := wanted < _MASKED).any():
+        is_masked |= is_low & np.isclose(got, wanted, rtol=0.01)
+    counts = np.isfinite(wanted) & (is_masked.all() | ~is_masked)
+    return np.where(counts, wanted, 0).astype(np.float64), np.where(counts, got, 0).astype(np.float64), counts
 
 
-def _without_offset(wanted: Any, got: Any, counts: Any) -> tuple[Any, Any]:
-    """Take the mean off each row, as a softmax does."""
-    axis = -1 if wanted.shape[-1] > 2 else None
-    means = [
-        side.sum(axis, keepdims=True) / counts.sum(axis, keepdims=True).clip(1) for side in (wanted, got)
-    ]
-    if wanted.size == 2:  # around their own means, two values keep only their sign
-        means[1] = means[0]
-    return (wanted - means[0]) * counts, (got - means[1]) * counts
+def _without_offset(values: Any, counts: Any) -> Any:
+    """Take off the mean over the classes, as a softmax does."""
+    axis = (
+        _class_axis(values) if values.ndim != 3 or values.shape[_class_axis(values)] not in _COLOURS else -1
+    )
+    over = None if values.shape[axis] == 1 else axis
+    centred = (values - values.sum(over, keepdims=True) / counts.sum(over, keepdims=True).clip(1)) * counts
+    # Two values would keep only their sign. Beside a 1, their distance counts.
+    return np.append(centred, 1) if values.size == 2 else centred
+
+
+def _class_axis(values: Any) -> int:
+    """Return the last axis of an item, or the first for a map that has its channels first."""
+    if values.ndim != 3:
+        return -1
+    first, middle, last = values.shape
+    return 0 if first != middle and (middle == last or first < last) else -1
 
 
 def _labels(item: Item) -> Labels | None:
-    """A label is a value of an integer output, or the argmax over the last axis of a float one."""
-    wanted, got = item
+    """A label is a value of an integer output, or the argmax over the classes of a float one."""
+    wanted, got, _ = item
     if item.is_float:
-        if not wanted.ndim or wanted.shape[-1] == 1:
+        if not wanted.ndim or wanted.shape[axis := _class_axis(wanted)] == 1:
             return None
-        wanted, got = wanted.argmax(-1), got.argmax(-1)
+        wanted, got = wanted.argmax(axis), got.argmax(axis)
     return Labels(int(np.count_nonzero(wanted == got)), wanted.size)
 
 
-def _rank_correlation(batch: Sequence[Item]) -> float | None:
-    """Return Spearman's, or None where the reference has no order."""
-    wanted, got = (_ranks([_score(item[side]) for item in batch]) for side in (0, 1))
-    return _cosine(wanted, got) if wanted.any() else None
+def _rank_correlations(batches: Sequence[Sequence[Item]]) -> list[float]:
+    """Return Spearman's for each batch. One swap says little of a small batch, so those share one figure."""
+    singles = [batch[0] for batch in batches if len(batch) == 1]  # which are ranked among themselves
+    rankings = sorted((ranking for ranking in (*batches, singles) if len(ranking) > 1), key=len)
+    shared = sum(len(ranking) < LEAST_SCORES for ranking in rankings)
+    if shared and sum(map(len, rankings[:shared])) < LEAST_SCORES:
+        shared += 1
+    groups = filter(None, [rankings[:shared], *([ranking] for ranking in rankings[shared:])])
+    sides = ([_ranks_within(group, side) for side in (0, 1)] for group in groups)
+    return [_cosine(wanted, got) for wanted, got in sides if wanted.any()]
+
+
+def _ranks_within(rankings: Sequence[Sequence[Item]], side: int) -> Any:
+    return np.concatenate([_ranks([_score(item[side]) for item in ranking]) for ranking in rankings])
 
 
 def _score(values: Any) -> float:

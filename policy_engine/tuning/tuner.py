@@ -172,7 +172,7 @@ class Tuner(NamedTuple):
                 reference, baseline = find_reference(pool)
             if baseline.worker.is_closed:
                 baseline = pool.open_baseline().warm_up(pool.feeds)
-            yield _Tools(pool, staging, builder, Checker(pool, builder, reference), baseline)
+            yield _Tools(pool, staging, builder, Checker(pool, builder, reference, self.background), baseline)
 
 
 def _memory_notes(winner: Trial | None) -> Iterator[str]:

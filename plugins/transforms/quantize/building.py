@@ -10,7 +10,7 @@ import onnx_ir as ir
 from policy_engine.plugin import Profiler
 
 from ..editing import Builder, empty_like, remove_unread, replace
-from ..reading import attributes, floats, nodes_of, producer
+from ..reading import attributes, floats, nodes_of, optional_input, producer
 from .layers import OPSET, Layer, Use, find_layers
 from .precisions import BLOCKS, Precision, quantize_weights
 from .ranges import Calibration
@@ -78,6 +78,12 @@ class Quantization:
 def _compute(use: Use, precision: Precision, constants: Mapping[str, Any], op: Builder) -> ir.Value:
     if use.nodes[0].op_type == "Conv":
         return _conv(use, constants, op)
+    product = _product(use, precision, constants, op)
+    addend = optional_input(use.nodes[0], 2) if use.bias is None else None  # of a Gemm, and no bias
+    return op.Add(product, addend) if addend else product
+
+
+def _product(use: Use, precision: Precision, constants: Mapping[str, Any], op: Builder) -> ir.Value:
     x, weights, scale = use.input, constants["weights"], constants["scale"]
     if "factor" in constants:
         x = op.Mul(x, constants["factor"])
@@ -98,18 +104,15 @@ def _compute(use: Use, precision: Precision, constants: Mapping[str, Any], op: B
 
 
 def _conv(use: Use, constants: Mapping[str, Any], op: Builder) -> ir.Value:
-    """The range of a Relu's output starts at 0, so rounding to it is the Relu."""
     given, made = ([constants[f"{side}_scale"], constants[f"{side}_zero"]] for side in ("input", "output"))
     kernel = [constants[name] for name in ("weights", "scale", "zero")]
-    bias = [] if use.bias is None else [_as_int32(use.bias / (given[0] * constants["scale"]))]
+    bias = [] if use.bias is None else [np.round(use.bias / (given[0] * constants["scale"])).astype(np.int32)]
     x = op.QuantizeLinear(use.input, *given)
-    return op.DequantizeLinear(
+    result = op.DequantizeLinear(
         op.QLinearConv(x, *given, *kernel, *made, *bias, **attributes(use.nodes[0])), *made
     )
-
-
-def _as_int32(numbers: Any) -> Any:
-    return np.round(numbers).clip(-(2**30), 2**30).astype(np.int32)
+    # Rounding to a range that starts at 0 is a Relu.
+    return op.Relu(result) if len(use.nodes) > 1 and constants["output_zero"] else result
 
 
 def _round_for_all(model: ir.Model, value: ir.Value, constants: Mapping[str, Any]) -> ir.Value:
@@ -141,13 +144,10 @@ def _switch(
     use: Use, choices: ir.Value, index: int, forms: Sequence[tuple[Precision, Mapping[str, Any]]], op: Builder
 ) -> ir.Value:
     if not forms:
-        first, *rest = use.nodes
-        value = op.like(first, first.inputs).outputs[0]
-        for node in rest:
-            value = op.like(node, [value if one is first.outputs[0] else one for one in node.inputs]).outputs[
-                0
-            ]
-        return value
+        copies: dict[ir.Value | None, ir.Value] = {}
+        for node in use.nodes:
+            copies[node.outputs[0]] = op.like(node, [copies.get(one, one) for one in node.inputs]).outputs[0]
+        return copies[use.output]
     is_chosen = op.Equal(op.Gather(choices, index), len(forms))
     return op.guard(
         [is_chosen], partial(_compute, use, *forms[-1]), partial(_switch, use, choices, index, forms[:-1])

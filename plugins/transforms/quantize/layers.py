@@ -101,20 +101,15 @@ def _use_of(node: ir.Node) -> Use | None:
     given, attribute = optional_input(node, 2), node.attributes
     bias = floats(given)
     is_scaled = attribute.get_float("alpha", 1.0) != 1 or attribute.get_float("beta", 1.0) != 1
-    if (
-        (given and bias is None)
-        or is_scaled
-        or attribute.get_int("transA")
-        or is_constant(inputs_of(node)[0])
-    ):
+    if is_scaled or attribute.get_int("transA") or is_constant(inputs_of(node)[0]):
         return None
     if node.op_type == "Conv":
         activation = _private_reader(node, "Relu")
-        return Use([node, activation] if activation else [node], bias)
+        return None if given and bias is None else Use([node, activation] if activation else [node], bias)
     sizes = sizes_of(node.inputs[1])
     width = sizes[:1] if attribute.get_int("transB") else sizes[1:]
-    if bias is not None:
-        return Use([node], bias.ravel()) if bias.shape in (width, (1, *width)) else None
+    if given:
+        return Use([node], bias.ravel() if bias is not None and bias.shape in (width, (1, *width)) else None)
     if addition := _private_reader(node, "Add"):
         bias = floats(next((value for value in addition.inputs if value is not node.outputs[0]), None))
         if bias is not None and bias.shape == width:

@@ -11,6 +11,7 @@ from .layers import Layer
 from .ranges import Range, Ranges
 
 BLOCKS = {8: 128, 4: 32}  # weights that share a scale in MatMulNBits, by their bits
+_MOST_BIAS = 2**29  # steps; a convolution's bias has to fit in 32 bits, however small its weights are
 
 
 class Precision(NamedTuple):
@@ -44,9 +45,11 @@ def quantize_weights(
     weights = layer.weights()
     if layer.is_conv:
         assert ranges and ranges.output
-        columns = _per_column(weights.reshape(len(weights), -1).T, saturates)
-        constants = columns | {"weights": columns["weights"].T.reshape(weights.shape)}
-        return constants | _uint8_range("input", ranges.input) | _uint8_range("output", ranges.output)
+        grids = _uint8_range("input", ranges.input) | _uint8_range("output", ranges.output)
+        biases = [np.abs(use.bias) for use in layer.uses if use.bias is not None] or [np.zeros(1)]
+        least = np.max(biases, axis=0) / (grids["input_scale"] * _MOST_BIAS)
+        columns = _per_column(weights.reshape(len(weights), -1).T, saturates, least)
+        return grids | columns | {"weights": columns["weights"].T.reshape(weights.shape)}
     smoothing = {}
     if ranges and precision.is_smoothed:
         smoothing["factor"] = factor = _smoothing(ranges.input)
@@ -62,10 +65,10 @@ def quantize_weights(
     return constants | {"offset": offset} | _uint8_range("input", ranges.input)
 
 
-def _per_column(weights: Floats, saturates: bool) -> dict[str, Any]:
+def _per_column(weights: Floats, saturates: bool, least_scale: Any = 0) -> dict[str, Any]:
     """A CPU that adds pairs of products in 16 bits has room only for weights of 7 bits."""
     peaks, zero = np.maximum(weights.max(axis=0), -weights.min(axis=0)), np.array(0, np.int8)
-    scale = np.where(peaks > 1e-30, peaks / (63 if saturates else 127), 1).astype(np.float32)
+    scale = np.maximum(peaks / (63 if saturates else 127), least_scale).clip(1e-20).astype(np.float32)
     rounded = quant_utils.quantize_nparray(TensorProto.INT8, weights, scale, zero)
     return {"weights": rounded, "scale": scale, "zero": zero}
 

@@ -66,8 +66,9 @@ def _watch(model: ir.Model, layer: Layer, prefix: str) -> list[dict[str, str | N
             )
             summary = op.Reshape(op.Concat(*parts, axis=0), [3, channels])
             graph.extend(op.nodes)
-            if output := _made_an_output(model, summary):
-                names[side][str(output.name)] = use.nodes[0].name
+            if not (output := _made_an_output(model, summary)):
+                return [{}]  # the ranges of its other uses would not hold for this one
+            names[side][str(output.name)] = use.nodes[0].name
     return names
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from policy_engine.errors import Span
 from policy_engine.facts.gather import model_facts
+from policy_engine.model.generation import MOST_TEXTS, STEPS
 from policy_engine.model.inspection import inspect_model
-from policy_engine.model.padding import MASK_NAMES, attention_mask
+from policy_engine.model.padding import MASK_NAMES, attention_mask, outputs_by_token
 from policy_engine.model.workload import NUMERIC
 from policy_engine.policy.matcher import matches
 from policy_engine.policy.planner import rule_for, with_benefit_of_doubt
@@ -16,7 +17,8 @@ from policy_engine.policy.types import Policy, Rule, tests_in
 from policy_engine.registry.hooks import Finding
 from policy_engine.registry.plugins import Registry
 from policy_engine.tuning.figures import Figures, Item, figures_of
-from policy_engine.tuning.judge import EMBEDDING, Judge, why_unseen
+from policy_engine.tuning.judge import EMBEDDING, Judge
+from policy_engine.tuning.objections import Standard, fewest_labels, to_output, why_unseen
 from policy_engine.types.declarations import Facts
 from policy_engine.types.model_info import ModelInfo, Tensor
 from policy_engine.types.plan import Accuracy
@@ -37,6 +39,9 @@ def bound_findings(policy: Policy, facts: Facts | None, model: str, registry: Re
     for span, bound in bounds.items():
         for message, help in _flaws(bound, info) if bound.check else ():
             yield Finding("unusable-bound", message, help, span=span)
+        if bound.is_budget and not bound.ignore_padding and (names := outputs_by_token(info)):
+            message = f"in a padded batch, the padding in {names[0]!r} counts against this bound"
+            yield Finding("unusable-bound", message, "add `ignore_padding: true`", "note", span)
 
 
 def _rules_for(policy: Policy, about_model: Facts) -> Iterator[Rule]:
@@ -58,16 +63,20 @@ def _flaws(bound: Accuracy, info: ModelInfo) -> Iterator[tuple[str, str]]:
     if bound.metrics:  # which may see anything
         return
     caches = judge.decoder.caches if judge.decoder else {}
+    otherwise = ", or leave it out of `outputs`" if len(names) > 1 else ""
+    if caches and bound.min_agreement is not None and fewest_labels(bound.min_agreement) > MOST_TEXTS * STEPS:
+        message = f"a generative model is judged on {MOST_TEXTS * STEPS:,} steps, too few for this share"
+        yield message, "ask for 99% at most"
     for output in info.outputs if bound.is_budget else ():
         is_bounded = output.name in (bound.outputs or names) and output.name not in caches
         if not (is_bounded and (figures := _figures_that_apply(output))):
             continue
-        if not any(True for _ in judge.checks(figures)):
+        if not to_output(bound, figures, Standard()):
             cause, remedy = why_unseen(bound, figures)
-            yield f"on the output {output.name!r}, {cause}", f"{remedy}, or leave it out of `outputs`"
+            yield f"on the output {output.name!r}, {cause}", remedy + otherwise
         elif bound.min_agreement is not None and figures.cosines and EMBEDDING.search(output.name):
             message = f"the output {output.name!r} is an embedding, so it has no labels for min_agreement"
-            yield message, "use min_cosine, or leave it out of `outputs`"
+            yield message, "use min_cosine" + otherwise
 
 
 def _figures_that_apply(output: Tensor) -> Figures | None:

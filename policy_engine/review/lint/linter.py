@@ -158,7 +158,7 @@ def _lowered_precision(
 
 
 def _is_default(bound: Accuracy) -> bool:
-    return bound._replace(outputs=()) == Accuracy()
+    return bound._replace(outputs=(), ignore_padding=False) == Accuracy()
 
 
 def _imprecise(candidate: Candidate, vocabulary: Vocabulary) -> Iterator[str]:

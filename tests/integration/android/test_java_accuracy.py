@@ -92,9 +92,9 @@ def test_a_cosine_admits_only_rounding_in_a_single_score(verdicts):
 @pytest.mark.parametrize("kind", ["logits", "masked", "infinite", "columns"])
 def test_each_item_has_the_cosine_that_python_gives_it(verdicts, kind):
     random, cases = np.random.default_rng(0), []
-    for shape in [(7,), (3, 2), (6, 12), (2, 9, 4), (3, 1, 4, 2)]:
+    for shape in [(7,), (3, 2), (6, 12), (2, 9, 4), (2, 9, 2), (3, 1, 4, 2), (2, 5, 6, 6), (2, 3, 6, 6)]:
         wanted = 50 + KINDS[kind](random.normal(size=shape), random.random(shape))
         got = wanted + random.normal(0, 0.3, shape)
         least = min(cosine(item, Accuracy()) for item in items_of(wanted, got, {"x": wanted}))
         cases += [(Accuracy(min_cosine=least + room), wanted, got) for room in (-1e-9, 1e-9)]
-    assert verdicts(cases) == ["passed", "wrong_output"] * 5
+    assert verdicts(cases) == ["passed", "wrong_output"] * 8

@@ -58,7 +58,8 @@ def test_fastembed_gives_equal_embeddings_with_its_padding_skipped(tmp_path, wri
     _, arguments, environment = applications.fastembed(tmp_path)
     policy = POLICY.replace("measure:", "require: {accuracy: {ignore_padding: true}}, measure:")
     environment["ORT_POLICY"] = str(write_policy(policy))
-    texts = [text for text in testbed.paragraphs() if len(text) > 60][:64]
+    by_length = sorted((text for text in testbed.paragraphs() if 60 < len(text) < 2000), key=len)
+    texts = [by_length[-1], *by_length[:11]]  # it sorts them by length, so they must differ within one batch
 
     def start(*before):
         command = [*before, sys.executable, "-c", applications.FASTEMBED_BATCHES, *arguments, *texts]

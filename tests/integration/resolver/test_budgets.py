@@ -77,6 +77,14 @@ def test_a_cache_that_is_written_wrongly_shows_in_the_later_steps(trial, tmp_pat
     assert trial(decoders.save(tmp_path / "m.onnx"), prompts, bound, OTHER).status == "wrong_output"
 
 
+def test_a_generative_model_that_cannot_be_run_step_by_step_is_not_judged_on_one_step(trial, tmp_path):
+    model = onnx.load(path := decoders.save(tmp_path / "m.onnx"))
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_value = 4
+    onnx.save(model, path)
+    found = trial(path, list(map(decoders.feed, range(4))), {"min_cosine": 0.9}, {"transform": "int8"})
+    assert "could not be run step by step" in found.reason
+
+
 def test_a_few_prompts_give_enough_steps_for_a_share(trial, tmp_path):
     prompts = list(map(decoders.feed, range(12)))
     found = trial(

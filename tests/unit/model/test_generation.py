@@ -35,6 +35,13 @@ def test_a_step_gives_what_the_whole_text_gives_at_once(decoder, run):
     np.testing.assert_allclose(outputs["logits"][:, -1], whole["logits"][:, -1], atol=1e-4)
 
 
+def test_the_end_of_the_prompt_comes_before_the_steps(decoder, run):
+    ((_, outputs),) = decoder.write_texts(run, {0: decoders.feed(0, tokens=20)}, 60)
+    np.testing.assert_array_equal(
+        outputs["logits"][:, :8], run(decoders.feed(0, tokens=20))["logits"][:, 12:]
+    )
+
+
 def test_the_mask_grows_with_the_cache(decoder, run):
     feeds = []
     decoder.write_texts(lambda feed: feeds.append(feed) or run(feed), {0: decoders.feed(0)}, 60)

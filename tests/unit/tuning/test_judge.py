@@ -3,6 +3,7 @@ import pytest
 
 from policy_engine.tuning.accuracy import right_answer
 from policy_engine.tuning.judge import Judge
+from policy_engine.tuning.objections import Standard
 from policy_engine.types.declarations import Metric
 from policy_engine.types.model_info import ModelInfo, Tensor
 from policy_engine.types.plan import Accuracy
@@ -16,14 +17,15 @@ def info_of(shape=None, mask="attention_mask"):
     return ModelInfo(0, (), (), inputs, (), (Tensor("y", "float32", shape),), ())
 
 
-def verdict(pairs, info=None, feed=None, measured=(), is_cautious=False, **bound):
+def verdict(pairs, info=None, feed=None, measured=(), is_cautious=False, least_items=1, **bound):
     """Each pair is one sample's reference and answer, with the batch as their first axis."""
     pairs = [
         [np.float32(side) if np.asarray(side).dtype.kind == "f" else np.asarray(side) for side in pair]
         for pair in pairs
     ]
-    rights = [right_answer([{"y": one}], feed or {"x": np.zeros((len(one), 5))}) for one, _ in pairs]
-    judge = Judge(Accuracy(**bound), info or info_of(), measured, is_cautious)
+    inputs = [feed or {"x": normal(len(one), 5, seed=seed)} for seed, (one, _) in enumerate(pairs)]
+    rights = [right_answer([{"y": one}], own) for (one, _), own in zip(pairs, inputs, strict=True)]
+    judge = Judge(Accuracy(**bound), info or info_of(), measured, Standard(is_cautious, least_items))
     return judge.verdict(rights, [{"y": got} for _, got in pairs])
 
 
@@ -60,9 +62,60 @@ def test_an_offset_hides_no_change_in_two_logits():
     assert verdict([([[100.0, 101.0]], [[100.0, 103.0]])], min_cosine=0.999).fault
 
 
-def test_masked_logits_hide_no_change():
-    mask = np.where(np.arange(50) < 10, -1e9, 0)
+@pytest.mark.parametrize("shape", [(2, 40, 2), (2, 5, 16, 16)])
+def test_an_offset_for_each_token_or_pixel_hides_no_change(shape):
+    offsets = 100 * normal(*shape).mean(axis=2 if len(shape) == 3 else 1, keepdims=True)
+    assert verdict([(offsets + normal(*shape, seed=1), offsets + normal(*shape, seed=2))]).cosine < 0.5
+
+
+def test_two_logits_near_a_tie_keep_a_cosine():
+    assert verdict([([[1.001, 1.0]], [[1.0, 1.002]])], min_cosine=0.9999).fault is None
+
+
+@pytest.mark.parametrize("bias", [-1e3, -1e9])
+def test_masked_logits_hide_no_change(bias):
+    mask = np.where(np.arange(50) < 10, bias, 0)
     assert verdict([(normal(1, 50) + mask, normal(1, 50, seed=1) + mask)], min_cosine=0.9).fault
+
+
+def test_logits_that_are_filled_in_hide_no_change():
+    sides = [np.where(np.arange(50) < 10, -100, normal(1, 50, seed=seed)) for seed in (0, 1)]
+    assert verdict([sides], min_cosine=0.9).fault
+
+
+def test_a_cosine_on_traffic_needs_several_items():
+    assert verdict([(normal(2, 50), 2 * normal(2, 50))], least_items=8, min_cosine=0.9).shortage == 4
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 16, 16), (2, 5, 16, 24), (2, 16, 16, 5), (2, 24, 16, 5)])
+def test_the_labels_of_a_map_are_its_classes(shape):
+    favoured = np.reshape([0, 0, 0, 0, 99], [size if size == 5 else 1 for size in shape])
+    assert verdict([(normal(*shape), normal(*shape) + favoured)]).agreement < 0.3
+
+
+def test_a_map_of_one_channel_has_no_labels():
+    assert (
+        "use min_cosine" in verdict([(normal(1, 1, 9, 9), normal(1, 1, 9, 9) / 99)], min_agreement=0.1).fault
+    )
+
+
+def test_repeated_rows_count_once():
+    assert verdict([labels(300)], feed={"x": np.tile(normal(2, 5), (150, 1))}, min_agreement=0.9).shortage
+
+
+def test_one_swap_in_a_small_last_batch_is_no_reversal():
+    pairs = [(np.arange(32.0), 2 * np.arange(32.0)), ([1.0, 1.1], [1.1, 1.0])]
+    assert verdict(pairs, min_rank_correlation=0.99).fault is None
+
+
+def test_small_batches_that_are_far_apart_still_show_their_own_order():
+    pairs = [([9.0 * n, 9.0 * n + 1], [9.0 * n + 1, 9.0 * n]) for n in range(8)]
+    assert verdict(pairs).rank_correlation == pytest.approx(-1)
+
+
+def test_rounding_among_equal_scores_keeps_a_rank_correlation():
+    scores = np.repeat([1.0, 2.0], 8)
+    assert verdict([(scores, scores + 1e-6 * normal(16))], min_rank_correlation=0.999).fault is None
 
 
 def test_rounding_in_a_flat_output_keeps_a_cosine():
@@ -123,7 +176,10 @@ def test_two_classes_are_ranked_by_the_lead_of_the_second():
 
 
 def test_a_rank_correlation_is_refused_on_an_embedding():
-    assert "no scores" in verdict([(normal(8, 50), 2 * normal(8, 50))], min_rank_correlation=0.9).fault
+    assert (
+        "nothing for min_rank_correlation"
+        in verdict([(normal(8, 50), 2 * normal(8, 50))], min_rank_correlation=0.9).fault
+    )
 
 
 @pytest.mark.parametrize(("count", "is_short"), [(8, True), (267, True), (268, False)])
@@ -217,6 +273,11 @@ def test_nothing_is_ignored_where_the_padding_is_in_doubt(name, mask, shape):
     assert verdict([padded()], info_of(shape, name), {name: mask}, ignore_padding=True).fault
 
 
+def test_a_pooled_output_as_wide_as_the_batch_is_long_has_no_padding():
+    pair = normal(2, 4), normal(2, 4) * MASK
+    assert verdict([pair], info_of(("batch", "width")), {"attention_mask": MASK}, ignore_padding=True).fault
+
+
 def gaps(*sizes):
     return [([[1.0]], [[1.0 + size]]) for size in sizes]
 
@@ -231,6 +292,11 @@ def test_a_metric_is_shown_though_it_is_not_bounded():
 
 def test_a_metric_replaces_the_tolerance():
     assert with_gap(gaps(*[0.1, 0.2] * 4), 0.3).fault is None
+
+
+def test_a_metric_vouches_only_for_the_outputs_that_it_reads():
+    metric = Metric(name="gap", measure=lambda *_: 0)
+    assert "cannot see damage" in with_gap(gaps(*[0.1] * 8), 0.3, metric).fault
 
 
 def test_a_metric_over_its_limit_is_a_fault():

@@ -4,7 +4,9 @@ import java.util.function.IntToDoubleFunction;
 
 /** The cosine of each item of an output: as it is, and without the offset that a row's values share. */
 final class Cosine {
-  private static final double MASKED = -5e3; // a logit below this stands for "never"
+  // Logits that stand for "never", unless the two sides disagree.
+  private static final double MASKED = -900;
+  private static final double MAY_BE_MASKED = -50;
   private static final double ROUNDING = 1e-5;
 
   private final IntToDoubleFunction wanted;
@@ -12,6 +14,7 @@ final class Cosine {
   private final int size;
   private final int item;
   private final int row;
+  private final int stride; // between the values of one row
   private final double atol;
 
   /** The first of several axes is the batch. A vector is one item. */
@@ -22,7 +25,19 @@ final class Cosine {
     this.atol = atol;
     boolean hasBatch = shape != null && shape.length > 1;
     item = hasBatch ? size / (int) shape[0] : size;
-    row = hasBatch && shape[shape.length - 1] > 2 ? (int) shape[shape.length - 1] : item;
+    if (hasBatch && hasClassesFirst(shape)) {
+      row = (int) shape[1];
+      stride = item / row;
+    } else {
+      row = hasBatch && shape[shape.length - 1] > 1 ? (int) shape[shape.length - 1] : item;
+      stride = 1;
+    }
+  }
+
+  /** Whether it is a batch of maps with their channels first, and those are not an image's colours. */
+  private static boolean hasClassesFirst(long[] shape) {
+    boolean isFirst = shape.length == 4 && shape[1] != shape[2] && (shape[2] == shape[3] || shape[1] < shape[3]);
+    return isFirst && shape[1] != 1 && shape[1] != 3 && shape[1] != 4;
   }
 
   /** A single score has no direction but its sign. */
@@ -47,19 +62,22 @@ final class Cosine {
     Sums centred = new Sums();
     double error = 0;
     double smallest = Double.POSITIVE_INFINITY;
-    for (int from = start; from < start + item; from += row) {
+    for (int number = 0; number < item / row; number++) {
+      int from = start + (stride == 1 ? number * row : number);
       double[] means = means(from, hasUnmasked);
-      for (int i = from; i < from + row; i++) {
+      for (int i = from; i < from + row * stride; i += stride) {
         if (counts(i, hasUnmasked)) {
           double theirs = wanted.applyAsDouble(i);
           double ours = got.applyAsDouble(i);
           error = Math.max(error, Math.abs(theirs - ours));
           smallest = Math.min(smallest, Math.abs(theirs));
           plain.add(theirs, ours);
-          // Around their own means, two values keep only their sign.
-          centred.add(theirs - means[0], ours - means[item == 2 ? 0 : 1]);
+          centred.add(theirs - means[0], ours - means[1]);
         }
       }
+    }
+    if (item == 2) { // they would keep only their sign; beside a 1, their distance counts
+      centred.add(1, 1);
     }
     if (error == 0 || plain.theirSquares == 0) {
       return error <= atol ? 1 : 0;
@@ -72,7 +90,7 @@ final class Cosine {
     double theirs = 0;
     double ours = 0;
     int count = 0;
-    for (int i = from; i < from + row; i++) {
+    for (int i = from; i < from + row * stride; i += stride) {
       if (counts(i, skipsMasked)) {
         theirs += wanted.applyAsDouble(i);
         ours += got.applyAsDouble(i);
@@ -84,7 +102,9 @@ final class Cosine {
 
   private boolean counts(int index, boolean skipsMasked) {
     double theirs = wanted.applyAsDouble(index);
-    return Double.isFinite(theirs) && !(skipsMasked && theirs < MASKED && got.applyAsDouble(index) < MASKED);
+    double gap = Math.abs(theirs - got.applyAsDouble(index));
+    boolean isMasked = (theirs < MAY_BE_MASKED && gap == 0) || (theirs < MASKED && gap <= -0.01 * theirs);
+    return Double.isFinite(theirs) && !(skipsMasked && isMasked);
   }
 
   private static final class Sums {

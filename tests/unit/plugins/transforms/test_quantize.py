@@ -91,6 +91,7 @@ PRODUCTS = {
     "MatMul": lambda net: net.add("MatMul", "x", net.matrix(48)),
     "a bias": lambda net: net.add("Add", net.numbers(48), net.add("MatMul", "x", net.matrix(48))),
     "Gemm": lambda net: net.add("Gemm", "x", net.matrix(48), net.numbers(1, 48)),
+    "an addend": lambda net: net.add("Gemm", "x", net.matrix(48), net.with_axes("ReduceMean", "x", [1])),
     "transposed": lambda net: net.add("Gemm", "x", net.numbers(48, WIDTH), net.numbers(48), transB=1),
 }
 
@@ -219,7 +220,7 @@ def test_a_layer_in_a_loop_needs_no_ranges():
     assert 0 < error_of(model, quantized(model, rows())[1], rows(5)[0]) < 0.05
 
 
-def test_convolutions_and_the_sum_between_them_run_in_int8(tmp_path):
+def test_convolutions_and_the_sum_between_them_run_in_int8():
     net = Net(channels=8, opset=17)
 
     def conv(value):
@@ -228,9 +229,26 @@ def test_convolutions_and_the_sum_between_them_run_in_int8(tmp_path):
     first = net.add("Relu", conv("x"))
     second = net.add("Relu", net.add("Add", conv(first), first))
     model = net.model(net.add("Add", conv(second), second))
-    feeds = [{"x": np.float32(net.random.normal(size=(1, 8, 12, 12)))} for _ in range(9)]
+    feeds = images(net)
     mix, result = quantized(model, feeds[:8])
     assert len(mix.layers["static int8"]) == 3 and error_of(model, result, feeds[8]) < 0.05
+
+
+def images(net, count=9):
+    return [{"x": np.float32(net.random.normal(size=(1, 8, 12, 12)))} for _ in range(count)]
+
+
+def test_a_relu_stays_where_another_use_of_its_weights_has_none():
+    kernel = (net := Net(channels=8, opset=17)).constant(net.numbers(8, 8, 3, 3) / 8)
+    model = net.model(net.add("Conv", net.add("Relu", net.add("Conv", "x", kernel)), kernel))
+    assert 0 < error_of(model, quantized(model, images(net))[1], images(net)[0]) < 0.06
+
+
+def test_a_channel_without_weights_keeps_its_bias():
+    kernel = (net := Net(channels=8, opset=17)).numbers(8, 8, 3, 3) / 8
+    kernel[0] *= 1e-12
+    model = net.model(net.add("Conv", "x", kernel, np.full(8, 3.0)))
+    assert 0 < error_of(model, quantized(model, images(net))[1], images(net)[0]) < 0.03
 
 
 def test_a_generative_model_keeps_its_cache_in_float(tmp_path):

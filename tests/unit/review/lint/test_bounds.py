@@ -34,7 +34,7 @@ def model_with(tmp_path):
     [
         ("float[n,1] y", "min_cosine: 0.99", "min_cosine cannot see damage in a single score"),
         ("float[n] y", "min_agreement: 99%", "min_agreement cannot see damage in a single score"),
-        ("float[n,t,384] y", "min_rank_correlation: 0.99", "no scores for min_rank_correlation"),
+        ("float[n,t,384] y", "min_rank_correlation: 0.99", "nothing for min_rank_correlation"),
         ("int64[n] y", "min_cosine: 0.99", "no floats for min_cosine"),
         ("float[n,384] embedding", "min_agreement: 99%", "is an embedding"),
         ("float[n,384] y", "min_cosine: 0.99, outputs: [logits]", "has no output 'logits'"),
@@ -67,3 +67,13 @@ def test_a_cache_needs_no_labels(findings, tmp_path):
 
 def test_a_rule_for_another_model_is_passed_over(findings, model_with):
     assert findings(model_with("float[n,1] y"), "min_cosine: 0.99", "model.name: other") == []
+
+
+def test_a_share_that_needs_more_steps_than_are_compared_is_explained(findings, tmp_path):
+    assert "1,024 steps" in findings(decoders.save(tmp_path / "m.onnx"), "min_agreement: 99.9%")[0]
+
+
+@pytest.mark.parametrize(("more", "count"), [("", 1), (", ignore_padding: true", 0)])
+def test_padding_that_counts_against_a_bound_is_pointed_out(findings, tmp_path, more, count):
+    graph = "g (int64[n,t] attention_mask, float[n,t,9] x) => (float[n,t,9] y) { y = Identity(x) }"
+    assert len(findings(models.from_text(tmp_path / "m.onnx", graph), f"min_cosine: 0.99{more}")) == count
