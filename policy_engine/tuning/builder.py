@@ -182,7 +182,7 @@ class ModelBuilder:
         if choices is not None and isinstance(transform, Quantizer):
             raise NoModel(Status.UNAVAILABLE, f"{name} measures as it goes, so it cannot make a model again")
         if transform.calibrates and samples < _LEAST_TO_CALIBRATE:
-            reason = f"too few samples: it needs {_LEAST_TO_CALIBRATE} that differ, and has {samples}"
+            reason = f"too few samples: it needs {_LEAST_TO_CALIBRATE} samples that differ, and has {samples}"
             raise NoModel(Status.SKIPPED, reason, samples_needed=2 * _LEAST_TO_CALIBRATE)
         names = [*self._pool.context.rewrites_in(config), name]
         if (
