@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 
 from policy_engine.tuning.accuracy import compare, right_answer
+from policy_engine.tuning.figures import Item, cosine
 from policy_engine.types.plan import Accuracy
 from tests.support import environments, testbed
 from tests.support.commands import run_python
@@ -62,5 +63,5 @@ def test_an_exact_sigmoid_passes_on_a_page_without_text(size):
     feed = {"x": np.random.default_rng(0).random((1, 3, size, size), np.float32)}
     rounded, logits = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
     exact = (1 / (1 + np.exp(-logits.astype(np.float64)))).astype(np.float32)
-    for bound in (Accuracy(), Accuracy(min_cosine=0.9999)):
-        assert compare([right_answer([{"y": rounded}])], [{"y": exact}], bound).fault is None
+    assert compare([right_answer([{"y": rounded}])], [{"y": exact}], Accuracy()).fault is None
+    assert cosine(Item(rounded[0], exact[0]), Accuracy()) >= 0.9999
