@@ -134,9 +134,8 @@ class Checker:
             return Verdict("the model has a KV cache, and could not be run step by step to judge the bound")
         answers = session.call(worker_calls.follow_texts, judge.decoder, [text for text, _ in written])
         verdict = judge.verdict([right_answer_to(*pair) for pair in written], answers)
-        if verdict.shortage and judged - {
-            text.sample for text, _ in written
-        }:  # so more samples would not help
+        has_unused_samples = judged - {text.sample for text, _ in written}
+        if verdict.shortage and has_unused_samples:  # so more would not help
             return verdict._replace(fault=f"{verdict.fault}, and no more texts can be compared", shortage=0)
         return verdict
 

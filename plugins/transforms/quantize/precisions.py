@@ -86,9 +86,8 @@ def _in_blocks(weights: Floats, bits: int) -> dict[str, Any]:
 def _smoothing(seen: Range) -> Floats:
     """Return a factor for each input channel, which moves half of its excess in size into the weights."""
     reach = np.maximum(seen.high, -seen.low)
-    usual = (
-        float(np.median(reach)) or float(reach.max()) or 1.0
-    )  # a quiet channel may be louder on other samples
+    # No channel is turned up, since a quiet one may be louder on other samples.
+    usual = float(np.median(reach)) or float(reach.max()) or 1.0
     return np.sqrt(usual / np.maximum(reach, usual)).astype(np.float32)
 
 
