@@ -8,6 +8,15 @@ Data = Mapping[str, Any]
 _ROUNDING = 0.99999  # a cosine above this tells of no loss
 _MOST_NAMES = 8
 PROVISIONAL = "This decision is provisional. It is used now, and measured again later."
+SEE_PROFILE = "Nothing beat plain ORT. `ort-policy profile` shows where the time goes, and what would help."
+BASELINE = "plain ORT"
+OBJECTIVES = {
+    "latency": "latency",
+    "p95": "95th percentile",
+    "throughput": "throughput",
+    "cpu_time": "CPU time",
+    "memory": "memory",
+}
 SOURCES = {
     "measured": "measured now",
     "cache": "from the cache",
@@ -31,6 +40,28 @@ def format_size(size: int) -> str:
         if size >= factor:
             return f"{size / factor:.1f} {unit}"
     return f"{size} B"
+
+
+def format_objective(trial: Data, measure: Data) -> str:
+    """Return the figure of a trial that the policy optimizes, in its own unit, if that was measured."""
+    objective = measure["objective"]
+    if objective == "memory":
+        return f"{trial['memory_bytes'] / 2**20:,.0f} MiB" if trial["memory_bytes"] else ""
+    if objective == "throughput":  # by Little's law, since that many requests are always under way
+        rate = trial["latency_ms"] and 1000 * measure["concurrency"] / trial["latency_ms"]
+        return f"{format_figure(rate, 3)} requests/s" if rate else ""
+    return format_duration(trial[f"{objective}_ms"]) if trial[f"{objective}_ms"] is not None else ""
+
+
+def separate_baseline(decision: Data) -> list[Data]:
+    """Return plain ORT's trial under that name, unless a candidate's own trial is just that."""
+    baseline = decision["baseline"]
+    is_shown = baseline and any(
+        trial["candidate"] == baseline["candidate"] and not (trial["variant"] or trial["transforms"])
+        for trial in decision["trials"]
+    )
+    row = {"candidate": BASELINE, "provider": BASELINE, "status": "baseline", "reason": "", "variant": ""}
+    return [{**baseline, **row}] if baseline and not is_shown else []
 
 
 def plural(count: int, noun: str) -> str:
@@ -71,7 +102,7 @@ def describe_trial(trial: Data) -> dict[str, str]:
     )
     topics = {
         "transform": ", ".join(lossy),
-        "accuracy": _describe_figures(trial) if lossy or is_imprecise else "",
+        "accuracy": describe_figures(trial) if lossy or is_imprecise else "",
         **_describe_layers(trial.get("layers", {})),
         "rewrites": rewrites,
         "settings": trial["variant"],
@@ -79,7 +110,8 @@ def describe_trial(trial: Data) -> dict[str, str]:
     return {topic: words for topic, words in topics.items() if words}
 
 
-def _describe_figures(trial: Data) -> str:
+def describe_figures(trial: Data) -> str:
+    """Return each figure of accuracy that a trial has."""
     forms = {
         "cosine": "cosine {:.5g} at worst",
         "agreement": "{:.2%} of labels agree",

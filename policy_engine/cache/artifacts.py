@@ -35,6 +35,13 @@ def locate(store: Store, artifact: Artifact) -> str | None:
     return None
 
 
+def are_copies(store: Store, one: Artifact, other: Artifact) -> bool:
+    """Return whether both are whole, with the same files, and for the same readers."""
+    if one.files != other.files or not ((first := locate(store, one)) and (second := locate(store, other))):
+        return False
+    return len({(status.st_mode, status.st_uid) for status in map(os.stat, (first, second))}) == 1
+
+
 def close_to_others(folder: str) -> None:
     """Let only its owner into a model's folder. The source may have become private since it was stored."""
     with contextlib.suppress(OSError):

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -78,10 +79,14 @@ def prune(store: Store, limit: int, spared: Collection[str] = ()) -> Freed:
         _remove_leftovers(root, orphans)
         needed = {*spared, *release_log.spared_decisions(store, root)}
         total = _size(paths)
+        users = Counter(folder for kept in held for folder in kept.compiled)  # decisions share models
         for kept in held:
             if total > limit and kept.name not in needed:
-                _remove([os.path.join(root, kept.name)], kept.compiled)
-                removed, total = removed + 1, total - kept.listed.size
+                users.subtract(kept.compiled.keys())
+                unused = {folder: names for folder, names in kept.compiled.items() if not users[folder]}
+                document = os.path.join(root, kept.name)
+                removed, total = removed + 1, total - _size([document, *_paths(unused)])
+                _remove([document], unused)
         freed += before - _size(paths)
     return Freed(removed, freed)
 

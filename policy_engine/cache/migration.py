@@ -10,6 +10,7 @@ _GUESSED = "Input sizes were guessed"
 _NON_FINITE = "The model gives NaN or infinity"
 _AMPLIFIES = "The model amplifies rounding"
 _RANDOM = "The model's output is random"  # which may have been a race
+_TIMES = ("latency_ms", "p95_ms", "cpu_time_ms")
 _MOVES_ANSWERS = ("session.disable_quant_qdq", "graph_optimization_level")
 
 
@@ -22,6 +23,7 @@ def migrate_record(old: dict[str, Any]) -> dict[str, Any]:
     is_default = not winner or (is_plain and not (winner["variant"] or winner.get("transforms")))
     compiled = old.get("compiled")
     versions = _transform_versions(old)
+    trials = [_for_one_run(trial, len(old["key"]["input shapes"])) for trial in trials]
     if any(note.startswith(_AMPLIFIES) for note in notes):
         # Such a model's answers were allowed to move, so nothing that tuning changed may go on serving.
         trials = [_without_moved_answers(trial) for trial in trials]
@@ -48,6 +50,21 @@ def _transform_versions(old: dict[str, Any]) -> dict[str, str]:
         part.removeprefix(_PLUGIN_VERSION): f"1/{version}"
         for part, version in old["key"].items()
         if part.startswith(_PLUGIN_VERSION)
+    }
+
+
+def _for_one_run(trial: dict[str, Any], samples: int) -> dict[str, Any]:
+    """Format 1 added up the times of a few samples. Its first release timed every sample, with no weights."""
+    timed = trial.get("by_shape", [])
+    total = round(sum(sample["weight"] for sample in timed), 3) or samples
+
+    def divided(figures: dict[str, Any]) -> dict[str, Any]:
+        return figures | {name: figures[name] / total for name in _TIMES if figures.get(name)}
+
+    return divided(trial) | {
+        "quantiles_ms": [time / total for time in trial.get("quantiles_ms", [])],
+        "by_shape": [sample | {"weight": sample["weight"] / total} for sample in timed],
+        "unrewritten": trial.get("unrewritten") and divided(trial["unrewritten"]),
     }
 
 

@@ -64,6 +64,9 @@ class Record(NamedTuple):
     rejected: float | None = None  # when a live session found its winner slow or failing
     stops_spinning: bool | None = None  # whether that is better for the rest of a live process
     under_load: tuple[int, float] | None = None  # some busy workers, and their speedup over plain ORT's
+    baseline: Trial | None = None  # plain ORT's times, to show beside the others
+    instructions: str | None = None  # a digest of the CPU's features that ORT computes with
+    threads_due: float | None = None  # if it was measured on other cores: when to measure its threads here
     path: str | None = None  # where the model was, for listings; it is never published
     source: str = "cache"  # or measured, rules or forced; not stored
 
@@ -80,7 +83,7 @@ class Record(NamedTuple):
     def speedup(self) -> float | None:
         """The winner's gain, if that was confirmed and still stands. For several workers, under load."""
         winner = self.winner
-        if not (winner and self.confirmed and self.rejected is None):
+        if not (winner and self.confirmed and self.rejected is None and self.threads_due is None):
             return None
         has_share = self.key.get("CPU budget") != self.key.get("cpu.usable")
         return self.under_load[1] if self.under_load and has_share else winner.speedup
@@ -108,6 +111,7 @@ class Record(NamedTuple):
             "format": FORMAT,
             "rank": self.rank.name.lower(),
             "trials": [trial.to_dict() for trial in self.trials],
+            "baseline": self.baseline and self.baseline.to_dict(),
             "workaround": asdict(self.workaround),
             "compiled": self.compiled and self.compiled._asdict(),
             "transformed": self.transformed and self.transformed._asdict(),
@@ -116,6 +120,7 @@ class Record(NamedTuple):
 
 _DECODERS: Mapping[str, Callable[[Any], Any]] = {
     "trials": lambda trials: tuple(map(Trial.from_dict, trials)),
+    "baseline": lambda trial: trial and Trial.from_dict(trial),
     "rank": lambda name: Rank[name.upper()],
     "under_load": lambda figures: figures and tuple(figures),
     "workaround": lambda sections: Settings(**sections),
@@ -181,9 +186,18 @@ class Records:
             self._write(amended)
         return amended
 
+    def has(self, record: Record) -> bool:
+        """Return whether a folder holds this very record."""
+        return any(stored.edition == record.edition for stored in self._stored(record.key))
+
+    def artifacts_of_others(self, key: Key) -> list[Artifact]:
+        """Return the stored models that the same model's other records list."""
+        others = (record for record in self.near(key, any_workload=True) if record.key != key)
+        return [artifact for record in others for artifact in record.artifacts]
+
     def hold(self, record: Record) -> None:
         """Keep a record for this process, unless a folder has it."""
-        if all(stored.edition != record.edition for stored in self._stored(record.key)):
+        if not self.has(record):
             with _unsaved_lock:
                 keep_newest(
                     _unsaved, (self._store.folders, digest(record.key)), record._replace(source="cache")

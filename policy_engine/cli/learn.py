@@ -15,13 +15,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from policy_engine.cli import options
+from policy_engine.cli.decision import gains_nothing
 from policy_engine.cli.display import Screen, new_table, plain, progress_on_stderr
 from policy_engine.cli.launcher import cannot_start, launcher, patched_environment
 from policy_engine.cli.main import PROBLEM_FOUND
-from policy_engine.cli.messages import print_json, print_warning, printable
+from policy_engine.cli.messages import print_error, print_json, print_warning, printable
+from policy_engine.cli.tune_options import settled_option
 from policy_engine.resolver.options import LEARNING
 from policy_engine.types.trial import is_rewritten, winner_of
-from policy_engine.wording import PROVISIONAL, format_duration, name_choice
+from policy_engine.wording import PROVISIONAL, SEE_PROFILE, format_duration, name_choice
 
 if TYPE_CHECKING:
     from policy_engine.live.learn import Lesson
@@ -42,9 +44,15 @@ _NO_SESSION = (
     help="Keep the sampled inputs here, for `tune --inputs`.",
 )
 @click.option("--refresh", is_flag=True, help="Measure again, whatever is cached.")
+@settled_option
 @options.json_option
 def learn(
-    command: tuple[str, ...], save_inputs: Path | None, refresh: bool, as_json: bool, **given: Any
+    command: tuple[str, ...],
+    save_inputs: Path | None,
+    refresh: bool,
+    require_settled: bool,
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """Run a program once, then tune the models that it used.
 
@@ -91,7 +99,11 @@ def learn(
         elif lessons:
             _show(lessons)
     statuses = {lesson.status for lesson in lessons}
-    if has_failed or "failed" in statuses or "tuned" not in statuses:
+    resolutions = [lesson.resolution for lesson in lessons if lesson.resolution and require_settled]
+    unsettled = [error for resolution in resolutions if (error := resolution.why_unsettled())]
+    for error in unsettled:
+        print_error(error)
+    if has_failed or unsettled or "failed" in statuses or "tuned" not in statuses:
         raise click.exceptions.Exit(PROBLEM_FOUND)
 
 
@@ -217,3 +229,5 @@ def _notes(lesson: "Lesson", is_shared: bool) -> Iterator[str]:
         yield from lesson.decision.notes
         if lesson.decision.provisional:
             yield PROVISIONAL
+        if gains_nothing(lesson.decision):
+            yield SEE_PROFILE

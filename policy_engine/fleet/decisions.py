@@ -59,6 +59,8 @@ def _why_not(record: Record, policy: Policy, vocabulary: Vocabulary) -> str | No
     if record.rejected is not None:
         return "rejected by a live session"
     winner = winner_of(record.trials)
+    if record.threads_due is not None:
+        return "measured on other cores"
     if record.setbacks or not winner or (winner.transforms and not record.transformed_checksums):
         return "provisional"
     forms = [form for trial in record.trials for form in (trial, trial.without_rewrites())]

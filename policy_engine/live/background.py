@@ -14,7 +14,7 @@ from policy_engine.cache.keys import without_workload
 from policy_engine.cache.records import Record, Records
 from policy_engine.cache.store import Store
 from policy_engine.live.traffic import is_enough
-from policy_engine.resolver.cached import is_due
+from policy_engine.resolver.cached import are_threads_due, is_due
 from policy_engine.resolver.request import Request
 from policy_engine.resolver.resolver import Resolver
 
@@ -88,9 +88,9 @@ def tune_here(
         is_stale = record and stale and record.edition == stale.edition
         if not record or is_stale or not is_enough(record, is_due(context, record), sizes):
             record = resolver.record_for(request, log.info, stale)[1]
-        elif record.to_make:  # it was published, maybe for other shapes than these
-            published = context._replace(key=record.key)
-            record = resolver.refresh(request, published, record, time.monotonic() + budget, log.info)
+        elif record.to_make or are_threads_due(record):  # another host's, maybe for other shapes than these
+            theirs = context._replace(key=record.key)
+            record = resolver.refresh(request, theirs, record, time.monotonic() + budget, log.info)
     return Tuned(record, resolver.store.entries())
 
 

@@ -15,7 +15,7 @@ from policy_engine.live.sample_demand import SampleDemand
 from policy_engine.live.sharing import Pool, changes_in
 from policy_engine.model.identity import Model, NotInspected
 from policy_engine.model.watched_files import read_unchanged
-from policy_engine.resolver.cached import is_due
+from policy_engine.resolver.cached import are_threads_due, is_due
 from policy_engine.resolver.request import Request
 from policy_engine.resolver.resolver import Resolution, Resolver
 from policy_engine.runtime.context import Context
@@ -104,7 +104,7 @@ class Decider:
             return True
         if not (record and context) or record is self.stale:
             return False
-        if record.to_make and not record.rejected and context.can_store_models:
+        if not record.rejected and (are_threads_due(record) or (record.to_make and context.can_store_models)):
             return False
         return traffic.is_enough(record, is_due(context, record), sizes)
 

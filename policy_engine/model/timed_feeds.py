@@ -16,11 +16,11 @@ class Timed(NamedTuple):
 
 
 def pick_timed(shapes: Sequence[Mapping[str, Sequence[int]]], weights: Sequence[float] | None) -> Timed:
-    """Return a few feeds that span the sizes. Their times add up to a mean, or for a few feeds to a sum."""
+    """Return a few feeds that span the sizes. Their times, by weight, add up to the mean of one run."""
     count = len(shapes)
-    if count <= _ALL_UP_TO:
-        return Timed(tuple(range(count)), tuple(weights or [1.0] * count))
     shares = weights or [1 / count] * count
+    if count <= _ALL_UP_TO:
+        return Timed(tuple(range(count)), tuple(shares))
     sizes = [sum(math.prod(shape) for shape in feed.values()) for feed in shapes]
     by_size = sorted(range(count), key=sizes.__getitem__)
     marks, reached = [(step + 0.5) / _STRETCHES for step in range(_STRETCHES)], 0.0

@@ -2,25 +2,30 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from policy_engine.pages import render
 from policy_engine.pages.latency import latency_chart
 from policy_engine.types.trial import PASSING
 from policy_engine.wording import (
+    OBJECTIVES,
     SOURCES,
     describe_bound,
     describe_trial,
     format_duration,
+    format_objective,
     format_size,
+    name_choice,
     name_shapes,
+    separate_baseline,
 )
 
 Data = Mapping[str, Any]
 Cell = tuple[str, bool | None]  # a figure, and whether it meets its limit
 
 _TONES = {"chosen": "good", "slower": "fair", "not_preferred": "fair"}
-_TONES |= dict.fromkeys(("skipped", "unavailable", "denied"), "idle")
+_TONES |= dict.fromkeys(("skipped", "unavailable", "denied", "baseline"), "idle")
 _FIGURES = (
     ("Least cosine", "cosine", ".5g"),
     ("Labels that agree", "agreement", ".2%"),
@@ -51,7 +56,8 @@ def decision_page(decision: Data) -> str:
     placed = [trial for trial in tried if trial["coverage"] is not None] or (
         [winner] if winner and winner in tried else tried[:1]
     )
-    timed = [trial for trial in trials if len(trial["by_shape"]) > 1]
+    rows = [*trials, *separate_baseline(decision)]
+    timed = [trial for trial in rows if len(trial["by_shape"]) > 1]
     rule = f"Rule {decision['rule']}" if decision["rule"] else "No rule"
     reason = f": {winner['reason']}" if winner else ""
     chosen = decision["settings"]
@@ -59,12 +65,16 @@ def decision_page(decision: Data) -> str:
         "decision.html",
         d=decision,
         verdict=f"{rule}; {SOURCES[decision['source']]}{reason}.",
-        headline=list(_headline(winner, trials)),
+        choice=name_choice(decision["candidate"], bool(winner and winner["unrewritten"])),
+        headline=list(_headline(winner, trials, decision["measure"]).items()),
+        rows=rows,
+        objective=OBJECTIVES[decision["measure"]["objective"]],
+        figure=partial(format_objective, measure=decision["measure"]),
         tone=_tone,
         describe=describe_trial,
         timed=timed,
         shapes=list(_by_shape(timed)),
-        chart=latency_chart([(trial["candidate"], _tone(trial), trial["quantiles_ms"]) for trial in tried]),
+        chart=latency_chart([(trial["candidate"], _tone(trial), trial["quantiles_ms"]) for trial in rows]),
         tried=tried,
         thresholds=list(_thresholds(decision["require"], tried)),
         placed=placed,
@@ -78,14 +88,16 @@ def _tone(trial: Data) -> str:
     return _TONES.get(trial["status"], "bad")
 
 
-def _headline(winner: Data | None, trials: Sequence[Data]) -> Iterator[tuple[str, str]]:
+def _headline(winner: Data | None, trials: Sequence[Data], measure: Data) -> dict[str, str]:
+    """Return the main figures by name, the objective's first."""
+    figures = {}
     if winner and winner["latency_ms"] is not None:
-        yield "mean latency", format_duration(winner["latency_ms"])
-        yield "95th percentile", format_duration(winner["p95_ms"])
+        for objective in (measure["objective"], "latency", "p95", "memory"):
+            figures[OBJECTIVES[objective]] = format_objective(winner, {**measure, "objective": objective})
         speedup = f"{winner['speedup']:.2f}\N{MULTIPLICATION SIGN}" if winner["speedup"] else "not confirmed"
-        yield "speedup over the CPU baseline", speedup
-        yield "peak memory", format_size(winner["memory_bytes"])
-    yield "candidates passed", f"{sum(trial['status'] in PASSING for trial in trials)} of {len(trials)}"
+        figures["speedup over the CPU baseline"] = speedup
+    passed = sum(trial["status"] in PASSING for trial in trials)
+    return figures | {"candidates passed": f"{passed} of {len(trials)}"}
 
 
 def _by_shape(timed: Sequence[Data]) -> Iterator[tuple[str, str, list[str]]]:

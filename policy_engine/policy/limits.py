@@ -55,6 +55,7 @@ def without_drift(trials: Sequence[Trial], require: Require) -> list[Trial]:
             by_shape=[{**shape, "latency_ms": shape["latency_ms"] * scale} for shape in trial.by_shape],
             latency_ms=trial.latency_ms * scale,
             p95_ms=trial.p95_ms * scale,
+            cpu_time_ms=trial.cpu_time_ms and trial.cpu_time_ms * scale,
             quantiles_ms=spread,
         )
 

@@ -12,6 +12,7 @@ from policy_engine.cache.records import Record, Records
 from policy_engine.cache.store import peek
 from policy_engine.registry.plugins import load_registry
 from policy_engine.resolver import lookup
+from policy_engine.resolver.other_cores import from_other_cores
 from policy_engine.runtime.context import Context, applies
 from policy_engine.runtime.settings import BUFFER_REUSE, DISABLED_PASSES, EXACT_INT8, LEVEL, THREADS
 from policy_engine.types.trial import MENDABLE
@@ -34,7 +35,10 @@ class Cached(NamedTuple):
         return lookup.with_published(own, _published(context, self.published)) if self.published else own
 
     def best(self, context: Context, any_workload: bool) -> Record | None:
-        return lookup.best_record(self.near(context, any_workload), context.key, any_workload)
+        near = self.near(context, any_workload)
+        return lookup.best_record(near, context.key, any_workload) or lookup.best_record(
+            from_other_cores(context, near), context.key, any_workload
+        )
 
     def next_step(self, context: Context, held: Record, stale: Record | None) -> lookup.Step:
         """Return what to do about a record. `stale` is one whose winner no longer opens."""
@@ -46,11 +50,15 @@ class Cached(NamedTuple):
         is_stale = stale is not None and held.created == stale.created
         rank = context.workload.rank
         step = lookup.next_step(held, rank, due=is_due(context, held), stale=is_stale, damaged=is_damaged)
-        return (
-            lookup.Step.VERIFY
-            if step is lookup.Step.USE and held.to_make and context.can_store_models
-            else step
-        )
+        if step is not lookup.Step.USE:
+            return step
+        if held.to_make and context.can_store_models:
+            return lookup.Step.VERIFY
+        return lookup.Step.TUNE_THREADS if are_threads_due(held) else step
+
+
+def are_threads_due(record: Record) -> bool:
+    return record.threads_due is not None and record.threads_due <= time.time()
 
 
 def is_due(context: Context, record: Record) -> bool:

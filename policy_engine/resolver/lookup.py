@@ -19,6 +19,7 @@ class Step(Enum):
 
     USE = auto()
     VERIFY = auto()  # check its outputs on the call's inputs, and make the models that it lacks
+    TUNE_THREADS = auto()  # it was measured on other cores
     TUNE = auto()
 
 

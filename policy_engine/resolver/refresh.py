@@ -5,10 +5,11 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from policy_engine.cache import artifacts
+from policy_engine.cache.artifacts import Artifact
 from policy_engine.cache.cleanup import prune
 from policy_engine.cache.digests import digest
 from policy_engine.cache.locks import locked
-from policy_engine.cache.records import Rank, Record, Records, file_name
+from policy_engine.cache.records import Rank, Record, Records, file_name, wait_after
 from policy_engine.model.watched_files import ModelChanged, has_changed
 from policy_engine.resolver.cached import Cached
 from policy_engine.resolver.context import pinned
@@ -16,6 +17,7 @@ from policy_engine.resolver.lookup import Step, is_evidence, known_workaround, m
 from policy_engine.resolver.select import as_it_stands, by_rules
 from policy_engine.runtime.context import Context
 from policy_engine.tuning.spawning import CannotStart
+from policy_engine.tuning.thread_tuning import tune_threads
 from policy_engine.tuning.tuner import Tuner
 from policy_engine.types.trial import INCONCLUSIVE
 
@@ -69,6 +71,8 @@ class Refresh(NamedTuple):
 
     def _work(self, step: Step, held: Record | None, has_waited: bool) -> Record:
         context, verified = self.context, None
+        if held and step is Step.TUNE_THREADS and (tuned := self._tune_threads(held)):
+            return as_it_stands(context, tuned)
         if held and step is Step.VERIFY:
             if held.rank == Rank.REAL or held.to_make:
                 held = self._rebuild(held)
@@ -87,6 +91,15 @@ class Refresh(NamedTuple):
             context = _on_shapes_of(previous, context)  # a call that names none measures what it was given
         record = self.tuner.measure(self._for_trials(context))
         return record._replace(setbacks=previous.setbacks + 1) if previous and record.setbacks else record
+
+    def _tune_threads(self, held: Record) -> Record | None:
+        """Return the record with this host's threads, or None where it has to be measured in full."""
+        context = self.context if self.context.workload.feeds else _on_shapes_of(held, self.context)
+        record = tune_threads(self.tuner, self._for_trials(context, held.pinned), held)
+        if record:
+            self._refuse_changed(record, held)
+            Records(context.store).save(record)
+        return record
 
     def _rebuild(self, held: Record) -> Record:
         """Make a record's models again. It keeps its time, by which a fleet knows one measurement."""
@@ -112,10 +125,13 @@ class Refresh(NamedTuple):
                 return record._replace(notes=(*record.notes, note))
             rejected = held.rejected and record.created  # nothing has shown the traffic to be wrong
             record = held._replace(created=record.created, setbacks=held.setbacks + 1, rejected=rejected)
+            if held.threads_due is not None:
+                record = record._replace(threads_due=record.created + wait_after(record.setbacks))
             if not all(artifacts.locate(context.store, model) for model in held.artifacts):
                 record = record._replace(compiled=None, transformed=None)
         elif is_unfinished and has_waited and not (record.unusable or is_refuted):  # starved of its budget
             return record
+        record = self._without_copies(record)
         Records(context.store).save(record)
         return as_it_stands(context, self._replacing(held, record))
 
@@ -132,9 +148,26 @@ class Refresh(NamedTuple):
             raise ModelChanged("the model changed on disk while it was measured")
 
     def _discard(self, record: Record, keeping: Record | None) -> None:
+        needed = Records(self.context.store).artifacts_of_others(record.key)
+        needed += keeping.artifacts if keeping else []
         for artifact in record.artifacts:
-            if not keeping or artifact not in keeping.artifacts:
+            if all(artifact.folder != other.folder for other in needed):
                 artifacts.discard(self.context.store, artifact)
+
+    def _without_copies(self, record: Record) -> Record:
+        """Return the record with the folders that hold its models already, as for other shapes."""
+        store = self.context.store
+        others = Records(store).artifacts_of_others(record.key)
+
+        def shared(own: Artifact | None) -> Artifact | None:
+            for other in others:
+                if own and artifacts.are_copies(store, own, other):
+                    return own._replace(folder=other.folder)
+            return own
+
+        kept = record._replace(transformed=shared(record.transformed), compiled=shared(record.compiled))
+        self._discard(record, keeping=kept)
+        return kept
 
 
 def _on_shapes_of(record: Record, context: Context) -> Context:

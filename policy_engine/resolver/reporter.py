@@ -60,9 +60,12 @@ class Reporter:
 
     def _note(self, context: Context, record: Record, **found: object) -> None:
         key, given = record.key, context.model.given
+        workload = [key["model"], key["input shapes"], key["CPU budget"]]
+        if len(key["input shapes"]) > 1 and "weights" not in key:
+            workload.append("mean")  # older reports hold a sum, which must not be compared with this
         outcome = {
             "model": context.model.name,
-            "workload": digest(key["model"], key["input shapes"], key["CPU budget"])[:12],
+            "workload": digest(*workload)[:12],
             **dict.fromkeys(("candidate", "provider", "latency_ms")),
             **found,
         }

@@ -30,13 +30,14 @@ from policy_engine.resolver.open import DoesNotOpen, open_selection, standing_cr
 from policy_engine.resolver.options import Options
 from policy_engine.resolver.planner import Planner
 from policy_engine.resolver.request import Request
-from policy_engine.resolver.select import Failures, Selection, as_it_stands, by_rules, select
+from policy_engine.resolver.select import Failures, Selection, as_it_stands, by_rules, causes_of, select
 from policy_engine.runtime.context import Context
 from policy_engine.runtime.fork import refuse_after_fork
 from policy_engine.runtime.options import SessionSpec, providers_argument, session_options
 from policy_engine.runtime.ort import import_ort
 from policy_engine.types.decision import Decision
 from policy_engine.types.declarations import CPU
+from policy_engine.types.trial import PASSING, Status
 
 if TYPE_CHECKING:
     from policy_engine.resolver.reporter import Reporter
@@ -52,6 +53,22 @@ class Resolution(NamedTuple):
     decision: Decision
     selection: Selection
     resolver: "Resolver"
+
+    def why_unsettled(self) -> PolicyEngineError | None:
+        """Return why a host that gets this cache would not simply use the decision."""
+        record, name = self.selection.record, self.decision.model
+        if self.decision.provisional:
+            causes = [
+                trial for trial in self.decision.trials if trial.status not in (*PASSING, Status.DENIED)
+            ]
+            why = "; ".join(filter(None, [causes_of(causes), *(note.rstrip(".") for note in record.notes)]))
+            return PolicyEngineError(
+                f"the decision for {name} is provisional: {why or 'a trial did not finish'}",
+                "run this again with --refresh on an idle machine, or raise the policy's `budget`",
+            )
+        if record.trials and record.threads_due is None and not Records(self.resolver.store).has(record):
+            return PolicyEngineError(f"the decision for {name} is in no cache", "give a writable --cache-dir")
+        return None
 
 
 class Opened(NamedTuple):
@@ -145,7 +162,9 @@ class Resolver:
         plan = context.plan
         if self.options.force or plan.rule is None or not plan.measure.enabled or not plan.candidates:
             return by_rules(pinned(context), is_forced=bool(self.options.force))
-        return self._cached.best(context, any_workload or not context.workload.given)
+        record = self._cached.best(context, any_workload or not context.workload.given)
+        is_unproven = record and record.threads_due is not None and plan.require.limits_time
+        return None if is_unproven and not self.may_measure else record
 
     def refresh(
         self,
@@ -280,6 +299,7 @@ class Resolver:
             release=self.release,
             source=selection.source,
             trials=selection.trials,
+            baseline=selection.record.baseline,
             notes=selection.notes,
             provisional=selection.is_provisional,
             facts=context.facts,

@@ -21,6 +21,7 @@ from policy_engine.types.trial import PASSING, Status, Trial, winner_of
 
 Failures = Mapping[str, tuple[Status, str]]  # by candidate: why it did not open in this process
 UNCHECKED = "This choice was proven on seeded inputs only: it could not be checked on the given ones."
+OTHER_CORES = "This choice was measured on other cores. Its threads are not tuned for this host yet."
 _REJECTED = "live traffic was slower on it, or failed"
 
 
@@ -120,6 +121,8 @@ def select(
         notes += (
             f"{winner.candidate} fails on empty inputs, so the session's `run` gives those to the CPU.",
         )
+    if record.threads_due is not None:
+        notes += (OTHER_CORES,)
     if record.under_load and winner and record.winner and winner.candidate == record.winner.candidate:
         workers, speedup = record.under_load
         notes += (f"{workers} busy workers serve {speedup:.2f} times as many requests as on plain ORT.",)

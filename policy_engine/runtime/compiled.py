@@ -42,9 +42,7 @@ def open_and_save(
     """Open the original, and have ORT write its compiled form into the folder."""
     kind, path = kind_of(spec.candidate, providers), os.path.join(folder, MODEL_FILE)
     if kind == "graph":
-        spec = saving_graph(spec, folder).adding(
-            config={"session.save_external_prepacked_constant_initializers": "1"}
-        )
+        spec = saving_graph(spec, folder)  # not prepacked too, which ORT stores beside the plain weights
     elif kind == "context":
         # Nodes left to the CPU keep their weights beside it, since one protobuf holds 2 GiB at most.
         spec = spec.adding(

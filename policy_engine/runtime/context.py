@@ -1,10 +1,12 @@
 """A context: everything that one decision depends on, and the sessions that follow from it."""
 
+import re
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from policy_engine import log
+from policy_engine.cache.digests import digest
 from policy_engine.cache.keys import Key
 from policy_engine.cache.records import Record
 from policy_engine.cache.store import Store
@@ -25,6 +27,7 @@ from policy_engine.types.trial import Status, Trial
 
 STORE_BYTES = "ORT_POLICY_STORE_BYTES"  # the variable that lets a model given as bytes reach the disk
 _NO_SETTINGS = Settings()
+_VECTOR = re.compile("ss?se|avx|amx|fma|f16c|neon|asimd|fphp|sve|sme(?!p)|i8mm|bf16")
 
 
 class Context(NamedTuple):
@@ -70,11 +73,19 @@ class Context(NamedTuple):
         """Whether every user may read its models, and so what is made from them."""
         return all(model.is_public() for model in self.models)
 
+    @property
+    def instructions(self) -> str | None:
+        """A digest of the CPU's vector instructions. Its other features change with its cores and kernel."""
+        features = self.facts.get("cpu.features")
+        vector = sorted(filter(_VECTOR.match, features)) if isinstance(features, frozenset) else []
+        return digest(vector) if vector else None
+
     def record(self, trials: Sequence[Trial] = (), **fields: Any) -> Record:
         """Return a new record for this context."""
         record = Record(self.key, self.model.name, time.time(), tuple(trials), self.workload.rank, **fields)
         return record._replace(
             transforms=self.transforms if record.trials and self.can_store_models else {},
+            instructions=self.instructions,
             workaround=self.workaround,
             workaround_reasons=self.workaround_reasons,
             path=self.model.given if isinstance(self.model.given, str) else None,

@@ -16,6 +16,7 @@ NO_SPINNING = {"session.intra_op.allow_spinning": "0"}
 STOP_SPINNING = {"session.force_spinning_stop": "1"}  # they spin during a run, and not after it
 _SECTIONS = ("options", "session", "config")
 _LIMITS = ("thread", "spin", "arena", "mem_pattern", "prepacking")  # in the names of such settings
+_THREADING = ("thread", "spin", "block_base")
 
 
 def layer(*layers: Settings) -> Settings:
@@ -45,6 +46,20 @@ def is_about_resources(settings: Settings) -> bool:
     """Return whether it changes only threads, spinning or memory, and so no arithmetic."""
     names = (name for section in asdict(settings).values() for name in section)
     return all(any(word in name for word in _LIMITS) for name in names)
+
+
+def is_about_threads(settings: Settings) -> bool:
+    return without_threads(settings) == Settings()
+
+
+def without_threads(settings: Settings) -> Settings:
+    """Return the settings that suit any number of cores."""
+    return Settings(
+        **{
+            name: {key: value for key, value in own.items() if not any(word in key for word in _THREADING)}
+            for name, own in asdict(settings).items()
+        }
+    )
 
 
 def fallback_for(candidates: Sequence[Candidate]) -> Candidate:

@@ -1,12 +1,14 @@
-"""Compiles the winner, and proves the result before anyone is served by it."""
+"""The winner's stored models. A compiled one is proven before anyone is served by it."""
 
 from typing import Any
 
 from policy_engine import log
-from policy_engine.cache.artifacts import Artifact
+from policy_engine.cache.artifacts import Artifact, locate
+from policy_engine.cache.records import Record
 from policy_engine.cache.staging import NoRoom, Staging
 from policy_engine.model.identity import Model
 from policy_engine.runtime.compiled import kind_of, signature_changes
+from policy_engine.runtime.context import Context
 from policy_engine.runtime.options import Unavailable
 from policy_engine.tuning import worker_calls
 from policy_engine.tuning.accuracy import compare
@@ -16,9 +18,19 @@ from policy_engine.tuning.spawning import CannotStart
 from policy_engine.tuning.worker import WorkerError
 from policy_engine.types.config import Config
 from policy_engine.types.plan import Accuracy
+from policy_engine.types.trial import Trial
 
 _LEAST_GAIN = 0.01  # seconds
 _LEAST_SHARE = 0.1
+_SMALL = 16 * 2**20  # bytes
+
+
+def stored_model(context: Context, record: Record, trial: Trial) -> Model | None:
+    """Return a trial's model, or None where that is a transformed one that the cache has lost."""
+    if not trial.transforms:
+        return context.model
+    folder = record.transformed and locate(context.store, record.transformed)
+    return context.model.stored_in(folder) if folder else None
 
 
 def compile_model(
@@ -27,6 +39,8 @@ def compile_model(
     """Return a config's compiled model, if that answers as it does, and starts sooner than in `startup`."""
     context, spec = pool.context, pool.context.spec(config)
     kind = kind_of(spec.candidate, context.providers)
+    if kind == "graph" and config.transforms and model.info.size > _SMALL:
+        return None  # it would hold the transformed model's weights a second time
     # ORT seeds a random node by its index, which only a provider's own cache folder leaves as it is.
     keeps_draws = kind == "folder" or not checker.reference.is_random
     if (

@@ -23,7 +23,7 @@ from policy_engine.tuning.spawning import CannotStart
 from policy_engine.tuning.transform_order import apply_in_order
 from policy_engine.tuning.worker import Worker, WorkerError
 from policy_engine.tuning.worker_calls import Opening
-from policy_engine.types.config import Config
+from policy_engine.types.config import Config, TransformVersion
 from policy_engine.types.declarations import Mix, Quantizer, Rewrite, Transform
 from policy_engine.types.plan import Accuracy, Candidate
 from policy_engine.types.trial import INCONCLUSIVE, Status
@@ -70,6 +70,7 @@ class ModelBuilder:
         self._broken: set[str] = set()  # rewrites that failed
         self._unfit: set[object] = set()  # each a source and a lossy transform, with which no rewrite works
         self._built: dict[tuple[object, tuple[str, ...], Accuracy | None], _Built] = {}
+        self._stored: dict[tuple[TransformVersion, ...], Model] = {}
 
     def __enter__(self) -> "ModelBuilder":
         return self
@@ -101,6 +102,10 @@ class ModelBuilder:
             with contextlib.suppress(WorkerError):  # which closes it, so the fault is met again in its turn
                 worker.receive(self._pool.trial_deadline())
                 worker.silence()
+
+    def reuse(self, config: Config, model: Model) -> None:
+        """Take a model from the cache as the one that a config's transforms make."""
+        self._stored[config.transforms] = model
 
     def model_of(self, config: Config) -> Model:
         """Return the model that a config opens. Raises NoModel."""
@@ -170,6 +175,8 @@ class ModelBuilder:
         return base
 
     def _built_for(self, config: Config, choices: Mapping[str, Any] | None = None) -> _Built:
+        if config.transforms in self._stored:
+            return _Built(self._stored[config.transforms], config.transform_names, {})
         candidate = self._pool.context.candidate_of(config)
         base, name, bound = self._base_of(candidate), candidate.transform, self._pool.context.bound(config)
         if not name:

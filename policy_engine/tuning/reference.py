@@ -49,7 +49,7 @@ class Reference(NamedTuple):
     is_settled: bool = True  # no check was lost to a crash or a shortage
 
 
-def find_reference(pool: WorkerPool) -> tuple[Reference, RemoteSession]:
+def find_reference(pool: WorkerPool, checks_optimizer: bool = True) -> tuple[Reference, RemoteSession]:
     """Return the reference, and the baseline's session. The pool's context gains any workaround it needs.
 
     Raises WorkerError, or ModelError where the model does not run at all.
@@ -59,7 +59,7 @@ def find_reference(pool: WorkerPool) -> tuple[Reference, RemoteSession]:
     except (WorkerError, ModelError) as error:
         _work_around_failure(pool, error)
         reference, baseline = _run_baseline(pool)
-    for check in (_check_for_race, _check_optimizer):
+    for check in (_check_for_race, _check_optimizer) if checks_optimizer else (_check_for_race,):
         before = pool.context.workaround
         reference = check(pool, reference)
         if pool.context.workaround != before:

@@ -14,7 +14,7 @@ from policy_engine import log
 from policy_engine.policy.limits import pick_winner, without_drift
 from policy_engine.runtime.context import Context
 from policy_engine.runtime.options import obstacle
-from policy_engine.runtime.settings import describe, is_about_resources, layer
+from policy_engine.runtime.settings import describe, is_about_resources, is_about_threads, layer, without
 from policy_engine.tuning import confirmation
 from policy_engine.tuning.standing import Standing, Step, cost_of, label_of
 from policy_engine.tuning.stats import TIE
@@ -72,6 +72,7 @@ class Search:
     ) -> None:
         self.notes: list[str] = []
         self.is_settled = True  # nothing crashed, timed out or was left untried
+        self.baseline: Trial  # after a run: plain ORT's, with times that agree with the others'
         self._context = context
         self._benchmark = benchmark
         self._time_left = time_left
@@ -99,7 +100,7 @@ class Search:
                 self._try_remedies(candidate)
         # Settings come first, so that the best way to run the original file is known too.
         for candidate in self._within_reach(1):
-            self._tune_settings(candidate, is_random)
+            self._tune_settings(candidate, is_about_resources if is_random else None)
         for candidate in self._within_reach(_REACH_OF_REWRITES) if may_rewrite and not is_random else ():
             if not self._context.has_quantizer(candidate):
                 self._tune_rewrites(candidate)
@@ -107,7 +108,24 @@ class Search:
             self._confirm(step)
         self.is_settled &= all(self._best(name).trial.status in _TUNABLE for name in self._may_pass)
         trials = [self._standings[candidate.name].trial() for candidate in plan.candidates]
-        return pick_winner(without_drift(trials, plan.require), plan.measure)
+        *trials, self.baseline = without_drift([*trials, baseline], plan.require)
+        return pick_winner(trials, plan.measure)
+
+    def run_for_threads(self, baseline: Trial, proven: Config) -> Trial:
+        """Return the trial of the plan's one candidate, in a config whose answers are proven already."""
+        candidate = self._context.candidate_of(proven)
+        self._first_rewrites[candidate.name] = self._context.rewrites_in(proven)
+        changes = without(proven.settings, self._context.untuned(candidate))
+        is_baseline = candidate.name == baseline.candidate and not proven.transforms and changes == _NO_CHANGE
+        if is_baseline:
+            self._confirmed.add(proven)
+        first = Step(proven, baseline if is_baseline else self._measure(proven), changes)
+        self._standings[candidate.name] = standing = Standing(first)
+        self._tune_settings(candidate, is_about_threads)
+        while step := self._unconfirmed_winner():
+            self._confirm(step)
+        trial, self.baseline = without_drift([standing.trial(), baseline], self._context.plan.require)
+        return trial
 
     def _try_untuned(self, candidate: Candidate, may_rewrite: bool) -> None:
         config = Config(candidate.name, _NO_CHANGE)
@@ -165,10 +183,10 @@ class Search:
         if first.trial.status == Status.WRONG_OUTPUT and (hint := self._context.precision_hint(candidate)):
             self.notes.append(f"{name} may pass in full precision: {hint}.")
 
-    def _tune_settings(self, candidate: Candidate, is_random: bool) -> None:
+    def _tune_settings(self, candidate: Candidate, is_wanted: Callable[[Settings], bool] | None) -> None:
         for group in _listed(candidate, "variants", self._context.variants):
             before = self._best(candidate.name).changes
-            for variant in filter(is_about_resources, group) if is_random else group:
+            for variant in filter(is_wanted, group):
                 relative = self._try(candidate, layer(before, variant))
                 if _CLEAR_LOSS < relative < math.inf and _is_ladder(group):
                     break

@@ -14,7 +14,7 @@ from policy_engine.model.identity import Model
 from policy_engine.model.workload import ASK_FOR_INPUTS, UnusableInputs, show_shapes
 from policy_engine.runtime.context import STORE_BYTES, Context
 from policy_engine.tuning import worker_calls
-from policy_engine.tuning.artifacts import compile_model
+from policy_engine.tuning.artifacts import compile_model, stored_model
 from policy_engine.tuning.benchmark import WorkerBenchmark
 from policy_engine.tuning.builder import ModelBuilder, NoModel
 from policy_engine.tuning.checker import Checker
@@ -102,11 +102,11 @@ class Tuner(NamedTuple):
     def rebuild(self, context: Context, held: Record) -> dict[str, Any]:
         """Make a record's lost models again, or a published one's. Return the changes to the record."""
         winner, changes = held.winner, dict[str, Any](compiled=None, to_make=None)
-        model = winner and _stored_model(context, held, winner)
+        model = winner and stored_model(context, held, winner)
         with contextlib.suppress(WorkerError, ModelError, NoModel), self._tools(context) as tools:
             if winner and not model:
                 changes["transformed"] = _remade(tools, winner, held)
-                model = _stored_model(context, held._replace(**changes), winner)
+                model = stored_model(context, held._replace(**changes), winner)
             if winner and model and winner.transforms:
                 changes["signature"] = tools.checker.reference.signature
             if winner and model and not context.plan.candidate(winner.candidate).is_lossy:
@@ -159,6 +159,7 @@ class Tuner(NamedTuple):
             transformed=transformed,
             choices=choices,
             signature=reference.signature if transformed or context.siblings else None,
+            baseline=search.baseline,
         )
 
     @contextlib.contextmanager
@@ -201,14 +202,6 @@ def _remade(tools: _Tools, winner: Trial, record: Record) -> artifacts.Artifact 
     return made
 
 
-def _stored_model(context: Context, record: Record, trial: Trial) -> Model | None:
-    """Return a trial's model, or None where that is a transformed one that the cache has lost."""
-    if not trial.transforms:
-        return context.model
-    folder = record.transformed and artifacts.locate(context.store, record.transformed)
-    return context.model.stored_in(folder) if folder else None
-
-
 def _verified(tools: _Tools, record: Record, trial: Trial) -> Trial:
     """Return a passing trial, with a new status if any form that it may serve in fails now."""
     if trial.status not in PASSING:
@@ -223,7 +216,7 @@ def _verified(tools: _Tools, record: Record, trial: Trial) -> Trial:
         forms.append((trial, (worker_calls.open_compiled, folder)))
     tools.pool.progress(f"checking {trial.candidate} on these inputs")
     for form, how in forms:
-        config, model = context.config_of(form), _stored_model(context, record, form)
+        config, model = context.config_of(form), stored_model(context, record, form)
         if not model:
             return replace(trial, status=Status.UNAVAILABLE, reason="its model is lost", unrewritten=None)
         try:

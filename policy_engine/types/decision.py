@@ -38,6 +38,7 @@ class Decision:
         release: The fleet release that the policy came in, or None.
         source: `measured`, `cache`, `rules`, `forced` or `fallback`.
         trials: A `Trial` for each candidate.
+        baseline: The trial of plain ORT, which costs 1, or None where it was not timed here.
         notes: What a user should know about it, in sentences.
         provisional: Whether a later start tries again.
         facts: The facts that the policy was matched against.
@@ -52,6 +53,7 @@ class Decision:
     release: str | None
     source: str
     trials: tuple[Trial, ...]
+    baseline: Trial | None
     notes: tuple[str, ...]
     provisional: bool
     facts: Facts
@@ -107,6 +109,7 @@ class Decision:
             "measure": plan["measure"],
             "require": plan["require"],
             "trials": [trial.to_dict() for trial in self.trials],
+            "baseline": self.baseline and self.baseline.to_dict(),
             "notes": list(self.notes),
             "facts": facts_to_json(self.facts),
         }

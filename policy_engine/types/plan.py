@@ -56,6 +56,10 @@ class Require(NamedTuple):
     max_startup: float | None = None
     min_speedup: float | None = None
 
+    @property
+    def limits_time(self) -> bool:
+        return bool(self.max_latency or self.max_p95 or self.max_startup or self.min_speedup)
+
 
 class Candidate(NamedTuple):
     """A named way to run. Enumerated `session` values are lower-case words: `all`, `sequential`."""

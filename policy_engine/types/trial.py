@@ -49,7 +49,7 @@ class Trial:
     variant: str = ""  # what tuning changed
     cost: float | None = None  # the objective, with the baseline as 1
     speedup: float | None = None  # the baseline's latency over this one's
-    latency_ms: float | None = None  # times are sums of `by_shape`, by weight
+    latency_ms: float | None = None  # times are those of one run: the mean of `by_shape`, by weight
     p95_ms: float | None = None
     cpu_time_ms: float | None = None
     startup_ms: float | None = None

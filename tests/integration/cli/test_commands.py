@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from policy_engine.cli.comparison import show_decision
+from policy_engine.cli.decision import show_decision
 from policy_engine.errors import NoCandidateError
 from policy_engine.types.trial import Trial
 from tests.support.commands import cli

@@ -1,0 +1,42 @@
+"""Report files that a command is asked to write. None takes the place of a file that something else wrote."""
+
+import os
+from typing import NamedTuple
+
+from policy_engine.cli.messages import write_text
+from policy_engine.errors import PolicyEngineError
+
+PAGE = " · ort-policy</title>"
+_HEAD = 4096  # bytes, within which a report has its mark
+
+
+class Output(NamedTuple):
+    """A path that was asked for, and the text by which an earlier report there is known."""
+
+    path: str
+    mark: str
+
+    def check(self) -> "Output":
+        """Raise unless the path is free, an empty file, a stream, or such a report."""
+        folder = os.path.abspath(self.path)
+        while not os.path.lexists(folder := os.path.dirname(folder)):
+            pass
+        if not os.path.isdir(folder):
+            raise PolicyEngineError(f"{folder} is a file, and {self.path} needs a folder there")
+        if os.path.isfile(self.path):
+            with open(self.path, "rb") as file:
+                head = file.read(_HEAD)
+            if head and self.mark.encode() not in head:
+                raise PolicyEngineError(
+                    f"{self.path} exists, and this command did not write it",
+                    "remove it, or give another path",
+                )
+        return self
+
+    def write(self, text: str) -> None:
+        write_text(self.check().path, text)
+
+
+def claim(path: str | None, mark: str) -> Output | None:
+    """Return the output at a path, if one was given. A fault shows now, and not after minutes of work."""
+    return Output(path, mark).check() if path else None
