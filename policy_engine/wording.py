@@ -122,6 +122,31 @@ def describe_figures(trial: Data) -> str:
     return ", ".join([*figures, *(f"{name} {value:.4g}" for name, value in trial.get("metrics", {}).items())])
 
 
+def describe_advice(item: Data, objective: str) -> str:
+    """Return what an item of a profile's advice gains, and what that costs."""
+    used = OBJECTIVES[objective] if objective in ("memory", "cpu_time") else None
+    gain = f"{1 / item['gain']:.0%} of the {used}" if used else f"{item['gain']:.2f} times as fast"
+    figures = item["accuracy"]
+    is_exact = not item["figure"] and (figures["cosine"] or 1) >= _ROUNDING
+    return f"{gain}; " + (
+        f"the same answers, within {figures['max_error'] or 0:.1g}" if is_exact else describe_figures(figures)
+    )
+
+
+def name_sizes(shapes: Sequence[Sequence[int]]) -> str:
+    """Return the shapes of a node's tensors, less those of its scalars."""
+    return ", ".join("x".join(map(str, shape)) for shape in shapes if shape) or "scalar"
+
+
+def throughput_rows(cells: Sequence[Data]) -> list[list[str]]:
+    """Return a profile's throughput as a table, with its headings first."""
+    rows: dict[int | None, list[str]] = {}
+    for cell in cells:
+        rows.setdefault(cell["batch"], []).append(format_figure(cell["per_second"], 3))
+    counts = dict.fromkeys(f"{cell['concurrency']} at once" for cell in cells)
+    return [["batch", *counts], *([str(batch or "as given"), *rates] for batch, rates in rows.items())]
+
+
 def _describe_layers(layers: Mapping[str, Sequence[str]]) -> dict[str, str]:
     floats = layers.get("float", ())
     more = f", and {len(floats) - _MOST_NAMES} more" if len(floats) > _MOST_NAMES else ""

@@ -1,16 +1,20 @@
 """ort-policy export"""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from policy_engine.cli import options
+from policy_engine.cli.export_tuned import FORMATS, export_tuned
 from policy_engine.cli.facts import facts_of_model, local_facts
 from policy_engine.cli.messages import print_warning, printable, write_text
+from policy_engine.cli.tune_options import settled_option, tune_options
 from policy_engine.errors import PolicyEngineError
 from policy_engine.model.inspection import inspect_model
 from policy_engine.model.pin import pinned_copy
@@ -29,7 +33,7 @@ from policy_engine.types.declarations import Estimate, Facts, Vocabulary
 @click.command()
 @click.option(
     "--format",
-    "name",
+    "format_name",
     required=True,
     metavar="FORMAT",
     help="What to write: a format above, or one that a plugin adds.",
@@ -61,33 +65,48 @@ from policy_engine.types.declarations import Estimate, Facts, Vocabulary
     metavar="PATH",
     help="Write to this file, or to this folder if the format has several files. Default: print the result.",
 )
+@tune_options
+@settled_option
 @click.pass_context
 def export(
     context: click.Context,
     /,
-    name: str,
+    format_name: str,
     policy: str | None,
     facts_file: str | None,
     model: str | None,
     shapes: dict[str, tuple[int, ...]] | None,
     settings: dict[str, str] | None,
     out: str | None,
+    **tuning: Any,
 ) -> None:
     """Write a policy, a plan or a model for another runtime.
 
     \b
     The formats are:
+    tuned       the winning model and its settings, for plain ONNX Runtime
+    triton      the same, as a model repository for Triton
     java        Java source that applies the policy in an Android app
     java-rules  a file of rules to send to an app that is already installed
     model       the model to ship, pinned to --shape and rewritten for phones
     json        the candidates and limits that the policy gives one device
     perf-test   an onnxruntime_perf_test command for each candidate
     armnn       the files that add Arm NN's driver to a board
+
+    The options from --inputs on are for tuned and triton. They are as in `tune`, and there so is --shape.
     """
     config, registry = read_options(policy=policy), load_registry()
     exporters, vocabulary = registry.exporters(), registry.vocabulary
-    if (exporter := exporters.get(name.lower())) is None:
-        raise PolicyEngineError(f"there is no format {name!r}", suggest(name, exporters))
+    exporter = exporters.get(name := format_name.lower())
+    if not exporter and name in FORMATS:
+        _refuse_options(context, name, ["facts_file", "settings"])
+        if not (model and out):
+            raise click.UsageError(f"the format {name} needs --model MODEL and --out DIR")
+        export_tuned(name, model, out, {**tuning, "policy": policy, "shapes": shapes})
+        return
+    if not exporter:
+        raise PolicyEngineError(f"there is no format {format_name!r}", suggest(name, [*exporters, *FORMATS]))
+    _refuse_options(context, name, tuning)
     for key in (settings or {}).keys() - set(exporter.settings):
         help = suggest(key, exporter.settings) if exporter.settings else "it has none, so leave out --set"
         raise PolicyEngineError(f"the format {exporter.name} has no setting {key!r}", help)
@@ -118,6 +137,12 @@ def export(
         read = {"the policy": loaded.files, "the facts file": [facts_file] if facts_file else []}
         read |= {f"the file of --set {key}": [value] for key, value in (settings or {}).items()}
         _write(files, out, read | {"the model": _files_of(model)})
+
+
+def _refuse_options(context: click.Context, format_name: str, names: Container[str]) -> None:
+    for option in context.command.params:
+        if option.name in names and context.get_parameter_source(option.name) is ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"the format {format_name} does not take {option.opts[0]}")
 
 
 def _prepare_model(

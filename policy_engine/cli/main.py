@@ -20,6 +20,8 @@ COMMANDS = (
     "learn",
     "status",
     "tune",
+    "profile",
+    "compare",
     "explain",
     "facts",
     "doctor",

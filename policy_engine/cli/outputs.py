@@ -1,6 +1,7 @@
 """Report files that a command is asked to write. None takes the place of a file that something else wrote."""
 
 import os
+from pathlib import Path
 from typing import NamedTuple
 
 from policy_engine.cli.messages import write_text
@@ -18,11 +19,7 @@ class Output(NamedTuple):
 
     def check(self) -> "Output":
         """Raise unless the path is free, an empty file, a stream, or such a report."""
-        folder = os.path.abspath(self.path)
-        while not os.path.lexists(folder := os.path.dirname(folder)):
-            pass
-        if not os.path.isdir(folder):
-            raise PolicyEngineError(f"{folder} is a file, and {self.path} needs a folder there")
+        check_parents(self.path)
         if os.path.isfile(self.path):
             with open(self.path, "rb") as file:
                 head = file.read(_HEAD)
@@ -40,3 +37,9 @@ class Output(NamedTuple):
 def claim(path: str | None, mark: str) -> Output | None:
     """Return the output at a path, if one was given. A fault shows now, and not after minutes of work."""
     return Output(path, mark).check() if path else None
+
+
+def check_parents(path: str) -> None:
+    """Raise where a file stands in the place of one of the path's folders."""
+    if file := next(filter(os.path.isfile, Path(path).absolute().parents), None):
+        raise PolicyEngineError(f"{file} is a file, and a folder is needed there", "give another path")

@@ -4,7 +4,6 @@ import itertools
 import os
 import pickle
 import shutil
-import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,7 +24,7 @@ from policy_engine.live.sampler import Samples
 from policy_engine.live.under_load import with_speedup_under_load
 from policy_engine.model.identity import in_real_folder
 from policy_engine.model.watched_files import has_changed
-from policy_engine.model.workload import Feed, read_workload
+from policy_engine.model.workload import Feed, read_workload, save_sample
 from policy_engine.resolver.request import Request
 from policy_engine.resolver.resolver import Resolution, Resolver
 from policy_engine.runtime.context import STORE_BYTES, Context
@@ -198,10 +197,7 @@ def _save(lesson: Lesson, reopened: _Reopened, samples: Samples, parent: Path) -
     folder.mkdir(mode=0o700)
     digits = max(2, len(str(len(feeds))))
     for index, feed in enumerate(feeds):
-        with zipfile.ZipFile(folder / f"{index:0{digits}}.npz", "w") as archive:  # savez reserves some names
-            for name, value in feed.items():
-                with archive.open(f"{name}.npy", "w") as member:
-                    np.save(member, value.astype(str) if value.dtype == object else value)
+        save_sample(folder / f"{index:0{digits}}.npz", feed)
     model = context.model.given
     if isinstance(model, bytes):
         path = folder / f"{lesson.opened.name}.onnx"

@@ -41,17 +41,19 @@ def rewrite_inputs(model: str | bytes, pin: Pin) -> bytes:
     return bytes(_with_shapes(parse(model, weights=True), pin).SerializeToString())
 
 
-def load_pinned(model: str, shapes: Mapping[str, Sequence[int]] | None) -> Any:
+def load_pinned(
+    model: str, shapes: Mapping[str, Sequence[int]] | None, data_folder: str | None = None
+) -> Any:
     """Return the `onnx.ModelProto` with all its weights, and with these input shapes."""
     import onnx
 
     from policy_engine.model.inspection import inspect_model, parse
 
-    info = inspect_model(model)
+    info = inspect_model(model, data_folder)
     if info.ort_format:
         raise ModelError("an .ort model cannot be changed", "give the .onnx that it came from")
     pin, proto = _checked_pin(info, shapes), parse(model, weights=True)
-    onnx.load_external_data_for_model(proto, os.path.dirname(os.path.abspath(model)))
+    onnx.load_external_data_for_model(proto, data_folder or os.path.dirname(os.path.abspath(model)))
     return _with_shapes(proto, pin) if pin else proto
 
 

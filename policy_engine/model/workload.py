@@ -135,6 +135,16 @@ def show_shapes(shapes: Mapping[str, Sequence[int]]) -> str:
     return ", ".join(f"{name}={list(shape)}" for name, shape in shapes.items())
 
 
+def save_sample(path: str | os.PathLike[str], arrays: Mapping[str, Any]) -> None:
+    """Write an .npz file. `numpy.savez` would take some names as its own keywords."""
+    import zipfile
+
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, value in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, value.astype(str) if value.dtype == object else value)
+
+
 def _list_samples(given: Any) -> list[Any]:
     """Return one entry for each sample. A folder stands for its .npz files, in the order of their names."""
     samples: list[Any] = []

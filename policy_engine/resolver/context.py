@@ -9,6 +9,7 @@ from typing import Any
 from policy_engine import log
 from policy_engine.cache.digests import digest, digest_bytes, digest_file
 from policy_engine.cache.keys import Key
+from policy_engine.cache.records import Rank, Record
 from policy_engine.cache.store import Store
 from policy_engine.errors import ModelError
 from policy_engine.facts.gather import Gathered, model_facts
@@ -84,6 +85,15 @@ def pinned(context: Context) -> Context:
             "an .ort model cannot be pinned", "fix its shapes before converting it, or drop fixed_shapes"
         )
     return context._replace(pin=pin)
+
+
+def on_shapes_of(record: Record, context: Context) -> Context:
+    """Return the context of a call without samples, with the shapes that a record was measured on."""
+    shapes = record.key["input shapes"]
+    if shapes == context.key["input shapes"] and record.rank == Rank.GUESSED:
+        return context
+    workload = context.workload._replace(shapes=shapes[:1], guessed=())
+    return context._replace(workload=workload, key={**context.key, "input shapes": shapes[:1]})
 
 
 def without_samples(request: Request, context: Context) -> tuple[Request, Context]:

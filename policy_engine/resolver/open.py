@@ -14,7 +14,7 @@ from policy_engine.model.identity import Model
 from policy_engine.model.watched_files import ModelChanged, read_unchanged
 from policy_engine.resolver.select import Selection
 from policy_engine.runtime import compiled
-from policy_engine.runtime.context import Context
+from policy_engine.runtime.context import Context, Runnable
 from policy_engine.runtime.options import Unavailable, accelerated
 from policy_engine.runtime.ort import load_error
 from policy_engine.runtime.session import give_empty_feeds_to, open_session
@@ -98,6 +98,10 @@ def _open_uncompiled(selection: Selection) -> Any:
     if model.source is not context.model.source and original:
         compiled.show_signature(session, compiled.signature_changes(original, compiled.signature_of(session)))
     return session
+
+
+def runnable_of(selection: Selection) -> Runnable:
+    return Runnable(_model_of(selection), selection.spec)
 
 
 def _model_of(selection: Selection) -> Model:

@@ -12,7 +12,7 @@ from policy_engine.cache.locks import locked
 from policy_engine.cache.records import Rank, Record, Records, file_name, wait_after
 from policy_engine.model.watched_files import ModelChanged, has_changed
 from policy_engine.resolver.cached import Cached
-from policy_engine.resolver.context import pinned
+from policy_engine.resolver.context import on_shapes_of, pinned
 from policy_engine.resolver.lookup import Step, is_evidence, known_workaround, may_replace
 from policy_engine.resolver.select import as_it_stands, by_rules
 from policy_engine.runtime.context import Context
@@ -88,13 +88,13 @@ class Refresh(NamedTuple):
     def _measure(self, previous: Record | None) -> Record:
         context = self.context
         if previous and previous.rank < Rank.REAL and not context.workload.given:
-            context = _on_shapes_of(previous, context)  # a call that names none measures what it was given
+            context = on_shapes_of(previous, context)  # a call that names none measures what it was given
         record = self.tuner.measure(self._for_trials(context))
         return record._replace(setbacks=previous.setbacks + 1) if previous and record.setbacks else record
 
     def _tune_threads(self, held: Record) -> Record | None:
         """Return the record with this host's threads, or None where it has to be measured in full."""
-        context = self.context if self.context.workload.feeds else _on_shapes_of(held, self.context)
+        context = self.context if self.context.workload.feeds else on_shapes_of(held, self.context)
         record = tune_threads(self.tuner, self._for_trials(context, held.pinned), held)
         if record:
             self._refuse_changed(record, held)
@@ -103,7 +103,7 @@ class Refresh(NamedTuple):
 
     def _rebuild(self, held: Record) -> Record:
         """Make a record's models again. It keeps its time, by which a fleet knows one measurement."""
-        context = self.context if self.context.workload.feeds else _on_shapes_of(held, self.context)
+        context = self.context if self.context.workload.feeds else on_shapes_of(held, self.context)
         changes = self.tuner.rebuild(self._for_trials(context, held.pinned), held)
         self._refuse_changed(held._replace(**changes), held)
         return self._replacing(held, Records(context.store).amend(held, **changes))
@@ -168,11 +168,3 @@ class Refresh(NamedTuple):
         kept = record._replace(transformed=shared(record.transformed), compiled=shared(record.compiled))
         self._discard(record, keeping=kept)
         return kept
-
-
-def _on_shapes_of(record: Record, context: Context) -> Context:
-    shapes = record.key["input shapes"]
-    if shapes == context.key["input shapes"] and record.rank == Rank.GUESSED:
-        return context
-    workload = context.workload._replace(shapes=shapes[:1], guessed=())
-    return context._replace(workload=workload, key={**context.key, "input shapes": shapes[:1]})

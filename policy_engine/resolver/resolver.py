@@ -24,7 +24,7 @@ from policy_engine.policy import sources
 from policy_engine.registry.installed import use_cache
 from policy_engine.registry.plugins import load_registry
 from policy_engine.resolver.cached import Cached
-from policy_engine.resolver.context import build_context, pinned, without_samples
+from policy_engine.resolver.context import build_context, on_shapes_of, pinned, without_samples
 from policy_engine.resolver.lookup import Step
 from policy_engine.resolver.open import DoesNotOpen, open_selection, standing_crashes
 from policy_engine.resolver.options import Options
@@ -53,6 +53,12 @@ class Resolution(NamedTuple):
     decision: Decision
     selection: Selection
     resolver: "Resolver"
+
+    def with_samples(self, request: Request) -> Context:
+        """Return its context with something to run: its own request's samples, or seeded ones."""
+        record = self.selection.record
+        context = self.resolver.context(request).with_workaround(record.workaround)
+        return context if context.workload.given else on_shapes_of(record, context)
 
     def why_unsettled(self) -> PolicyEngineError | None:
         """Return why a host that gets this cache would not simply use the decision."""

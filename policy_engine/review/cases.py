@@ -183,20 +183,21 @@ def to_junit(results: Mapping[str, Sequence[Result]]) -> str:
     root = ElementTree.Element("testsuites")
     for path, cases in results.items():
         counts = {"tests": str(len(cases)), "failures": str(sum(bool(case.failures) for case in cases))}
-        suite = ElementTree.SubElement(root, "testsuite", counts, name=_xml_text(path))
+        suite = ElementTree.SubElement(root, "testsuite", counts, name=xml_text(path))
         for case in cases:
             element = ElementTree.SubElement(
-                suite, "testcase", classname=_xml_text(path), name=_xml_text(case.name)
+                suite, "testcase", classname=xml_text(path), name=xml_text(case.name)
             )
             if case.failures:
-                message = _xml_text("; ".join(failure.message for failure in case.failures))
+                message = xml_text("; ".join(failure.message for failure in case.failures))
                 details = "\n".join(failure.help or "" for failure in case.failures)
-                ElementTree.SubElement(element, "failure", message=message).text = _xml_text(details)
+                ElementTree.SubElement(element, "failure", message=message).text = xml_text(details)
     ElementTree.indent(root)
     return ElementTree.tostring(root, "unicode") + "\n"
 
 
-def _xml_text(text: str) -> str:
+def xml_text(text: str) -> str:
+    """Return the text without the characters that XML cannot hold."""
     return re.sub("[^\t\n -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]", "\ufffd", text)
 
 

@@ -30,6 +30,13 @@ _NO_SETTINGS = Settings()
 _VECTOR = re.compile("ss?se|avx|amx|fma|f16c|neon|asimd|fphp|sve|sme(?!p)|i8mm|bf16")
 
 
+class Runnable(NamedTuple):
+    """A model, and how its session is opened."""
+
+    model: Model
+    spec: SessionSpec
+
+
 class Context(NamedTuple):
     """One model, on one workload, under one plan, on this machine."""
 

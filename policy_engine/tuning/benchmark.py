@@ -27,7 +27,7 @@ from policy_engine.tuning.pool import MEMORY_MARGIN, RemoteSession, WorkerPool
 from policy_engine.tuning.search import LARGE_INPUT_LOSS, Outcome
 from policy_engine.tuning.standing import cost_of
 from policy_engine.tuning.stats import TIE, Block, Rounds
-from policy_engine.tuning.timer import SHORTEST_WIN, Runner, Timer
+from policy_engine.tuning.timer import SHORTEST_WIN, Timer
 from policy_engine.tuning.verdicts import with_bounded_figures, with_verdict
 from policy_engine.tuning.worker import WorkerError
 from policy_engine.types.config import Config
@@ -63,7 +63,7 @@ class WorkerBenchmark:
         """Time the baseline, which is the first best. Raises WorkerError."""
         context, session = self._context, self._reopened(session)
         config = context.config(context.baseline.name, context.untuned(context.baseline))
-        rounds = self._timer.time_alone(_runner(session, self._timer), thorough=self._pool.one_at_a_time)
+        rounds = self._timer.time_alone(session.runner(self._timer.timed), thorough=self._pool.one_at_a_time)
         self.was_disturbed |= rounds.is_disturbed
         trial = replace(
             self._checked(self._placed(self._blank(config), session), config, session),
@@ -177,11 +177,13 @@ class WorkerBenchmark:
         best, objective = self._best, self._context.plan.measure.objective
         assert best.trial.cost and best.trial.speedup and best.trial.memory_bytes
         device, took_turns = session.call(worker_calls.device_memory), not best.session.worker.is_closed
-        runner = _runner(session, self._timer)
+        runner = session.runner(self._timer.timed)
         if took_turns:
             # A config that uses up its time must not make the best look hung.
             best.session.deadline = self._pool.trial_deadline()._replace(time=self._grace(session))
-            rounds = self._timer.compare(runner, _runner(best.session, self._timer), self._borders(to_beat))
+            rounds = self._timer.compare(
+                runner, best.session.runner(self._timer.timed), self._borders(to_beat)
+            )
         else:
             rounds = self._timer.time_alone(runner, thorough=True)._replace(theirs=best.blocks)
         self.was_disturbed |= rounds.is_disturbed
@@ -224,15 +226,17 @@ class WorkerBenchmark:
         self._builder.close_worker()
         try:
             baseline, feeds = self._baseline_on(choices)
-            alone = timer.time_alone(_runner(baseline, timer), thorough=True) if pool.one_at_a_time else None
+            alone = (
+                timer.time_alone(baseline.runner(timer.timed), thorough=True) if pool.one_at_a_time else None
+            )
             session = pool.open(self._builder.model_of(config), self._context.spec(config))
-            runner = _runner(session.warm_up(feeds), timer)
+            runner = session.warm_up(feeds).runner(timer.timed)
             if alone:
                 ours = timer.time_alone(runner, thorough=True)
                 rounds = Rounds(ours.ours, alone.ours, ours.is_disturbed or alone.is_disturbed)
             else:
                 baseline.deadline = baseline.deadline._replace(time=self._grace(session))
-                rounds = timer.compare(runner, _runner(baseline, timer), [border], shortest_win)
+                rounds = timer.compare(runner, baseline.runner(timer.timed), [border], shortest_win)
         except WorkerError as error:
             is_its_fault = session and error.worker is session.worker and error.status != Status.TIMED_OUT
             if is_its_fault and not error.is_out_of_memory:
@@ -355,12 +359,6 @@ class _NoMemory(Exception):
 
 def _host_memory(trial: Trial) -> int:
     return (trial.memory_bytes or 0) - (trial.device_memory_bytes or 0)
-
-
-def _runner(session: RemoteSession, timer: Timer) -> Runner:
-    return Runner(
-        session.worker, sum(session.first_runs[index] for index in timer.timed.indices), session.deadline
-    )
 
 
 def _shapes(feed: Feed) -> dict[str, list[int]]:

@@ -28,7 +28,7 @@ from policy_engine.types.declarations import Mix, Quantizer, Rewrite, Transform
 from policy_engine.types.plan import Accuracy, Candidate
 from policy_engine.types.trial import INCONCLUSIVE, Status
 
-_LEAST_TO_CALIBRATE = 8  # samples, half of which judge the result
+LEAST_TO_CALIBRATE = 8  # samples, half of which judge the result
 _SHARE_FOR_A_SEARCH = 0.25  # of the time that is left, for a quantizer
 _COPIES, _COPIES_OF_A_PROTO = 2, 5  # of the model, that transforming it may hold in memory
 _LARGE = 2**29  # bytes of a model that is loaded only while it is transformed
@@ -188,9 +188,9 @@ class ModelBuilder:
             raise NoModel(Status.WRONG_OUTPUT, fault)
         if choices is not None and isinstance(transform, Quantizer):
             raise NoModel(Status.UNAVAILABLE, f"{name} measures as it goes, so it cannot make a model again")
-        if transform.calibrates and samples < _LEAST_TO_CALIBRATE:
-            reason = f"too few samples: it needs {_LEAST_TO_CALIBRATE} samples that differ, and has {samples}"
-            raise NoModel(Status.SKIPPED, reason, samples_needed=2 * _LEAST_TO_CALIBRATE)
+        if transform.calibrates and samples < LEAST_TO_CALIBRATE:
+            reason = f"too few samples: it needs {LEAST_TO_CALIBRATE} samples that differ, and has {samples}"
+            raise NoModel(Status.SKIPPED, reason, samples_needed=2 * LEAST_TO_CALIBRATE)
         names = [*self._pool.context.rewrites_in(config), name]
         if (
             not applies(transform, base.info)

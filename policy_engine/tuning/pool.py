@@ -9,7 +9,7 @@ from typing import Any
 from policy_engine.facts.cgroups import available_memory
 from policy_engine.facts.hosts import LocalHost
 from policy_engine.model.identity import Model
-from policy_engine.model.timed_feeds import pick_timed
+from policy_engine.model.timed_feeds import Timed, pick_timed
 from policy_engine.model.workload import Feed, feeds_for_trials, fingerprint
 from policy_engine.registry.plugins import load_registry
 from policy_engine.runtime.context import Context
@@ -18,6 +18,7 @@ from policy_engine.tuning import worker_calls
 from policy_engine.tuning.accuracy import Outputs
 from policy_engine.tuning.judge import Judge
 from policy_engine.tuning.spawning import CannotStart
+from policy_engine.tuning.timer import Runner
 from policy_engine.tuning.worker import Deadline, Worker, WorkerError
 from policy_engine.tuning.worker_calls import Opened, Opening
 from policy_engine.types.declarations import CPU
@@ -58,6 +59,10 @@ class RemoteSession:
         """Run each feed once, and make them the ones that are timed."""
         self.answers, self.first_runs = self.call(worker_calls.warm_up, feeds)
         return self
+
+    def runner(self, timed: Timed) -> Runner:
+        """Return it as a timer takes it, once it is warm."""
+        return Runner(self.worker, sum(self.first_runs[index] for index in timed.indices), self.deadline)
 
 
 class WorkerPool:

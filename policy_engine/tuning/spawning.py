@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Sequence
 
 from policy_engine.errors import PolicyEngineError
 from policy_engine.runtime.ort import IN_WORKER
@@ -18,6 +19,8 @@ _BOOTSTRAP = (
     "from policy_engine.tuning.worker_main import serve; serve(int(sys.argv[2]))"
 )
 _INHERITED_FLAGS = {"ignore_environment": "-E", "no_user_site": "-s", "no_site": "-S"}
+# numpy's own pool would only slow the start and compete for the cores.
+_VARIABLES = {"OPENBLAS_NUM_THREADS": "1", IN_WORKER: "1"}
 
 
 class CannotStart(PolicyEngineError):
@@ -29,23 +32,24 @@ def start(detached: bool) -> "subprocess.Popen[bytes] | Detached":
     path = json.dumps([entry for entry in sys.path if isinstance(entry, str)])
     flags = [flag for name, flag in _INHERITED_FLAGS.items() if getattr(sys.flags, name)]
     arguments = ["-P", *flags, "-c", _BOOTSTRAP, path]
-    # numpy's own pool would only slow the start and compete for the cores.
-    variables = {"OPENBLAS_NUM_THREADS": "1", IN_WORKER: "1"}
     if detached and sys.platform == "linux":
         with contextlib.suppress(OSError):  # a child has to do
-            return Detached([sys.executable, *arguments], variables)
-    environment = {"ORT_DISABLE_TELEMETRY": "1", **os.environ, **variables}
-    python = sys.executable
+            return Detached([sys.executable, *arguments], _VARIABLES)
+    python, variables = sys.executable, dict[str, str]()
     if sys.platform == "win32" and sys.prefix != sys.base_prefix:
         # A venv's python.exe only launches the real one, whose process we need.
-        environment["__PYVENV_LAUNCHER__"], python = python, vars(sys)["_base_executable"]
+        variables["__PYVENV_LAUNCHER__"], python = python, vars(sys)["_base_executable"]
+    return start_program([python, *arguments, str(os.getpid())], **variables)
+
+
+def start_program(command: Sequence[str], **variables: str) -> "subprocess.Popen[bytes]":
     try:
         return subprocess.Popen(
-            [python, *arguments, str(os.getpid())],
+            command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=environment,
+            env={"ORT_DISABLE_TELEMETRY": "1", **os.environ, **_VARIABLES, **variables},
             # A group of its own keeps Ctrl-C for the parent, and lets one signal reach a driver's helpers.
             process_group=None if sys.platform == "win32" else 0,
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),

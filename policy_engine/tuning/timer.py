@@ -53,7 +53,7 @@ class Timer(NamedTuple):
         return _QUOTA_BLOCK if "cpu.quota" in self.facts else _BLOCK
 
     @property
-    def _cores(self) -> float:
+    def cores(self) -> float:
         return float(str(self.facts.get("cpu.quota", self.facts.get("cpu.usable", 1))))
 
     @property
@@ -67,7 +67,7 @@ class Timer(NamedTuple):
         started = time.monotonic()
         while True:
             blocks.append(self._block(runner, blocks))
-            rounds = Rounds(blocks, blocks).undisturbed(self._cores)
+            rounds = Rounds(blocks, blocks).undisturbed(self.cores)
             enough = not thorough and len(rounds.ours) >= _FEWEST_ROUNDS
             done = len(blocks) >= _DISTURBED_ROUNDS if rounds.is_disturbed else enough
             if done or self._is_over(len(blocks), started, runner.deadline):
@@ -81,7 +81,7 @@ class Timer(NamedTuple):
         while True:
             every.ours.append(self._block(ours, every.ours))
             every.theirs.append(self._block(theirs, every.theirs))
-            rounds, count = every.undisturbed(self._cores), len(every.ours)
+            rounds, count = every.undisturbed(self.cores), len(every.ours)
             if not rounds.is_disturbed:
                 done = self._is_decided(rounds, test, shortest_win)
                 done = done or self._is_over(len(rounds.ours), started, ours.deadline)

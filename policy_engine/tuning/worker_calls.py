@@ -1,6 +1,5 @@
 """What a worker does with its one session."""
 
-import contextlib
 import math
 import os
 import sys
@@ -9,7 +8,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from policy_engine.facts.usage import ALL_THREADS, THIS_THREAD, waited
+from policy_engine.facts import usage
+from policy_engine.facts.usage import ALL_THREADS, THIS_THREAD, cpu_time_of_all, waited
 from policy_engine.model.generation import Decoder, Text
 from policy_engine.model.inspection import all_nodes, parse
 from policy_engine.model.perturbation import Perturbation, perturb_weights
@@ -151,7 +151,7 @@ def time_block(timed: Sequence[int], seconds: float, concurrency: int, wake: boo
     feeds = [_state.feeds[index] for index in timed]
     if wake:  # the first run after a pause finds cold caches and sleeping threads
         _state.session.run(None, feeds[0])
-    waited_before, used_before = waited(ALL_THREADS), _cpu_time_of_all()
+    waited_before, used_before = waited(ALL_THREADS), cpu_time_of_all()
     cpu_before, started = time.process_time(), time.perf_counter()
     if concurrency == 1:
         passes = _run_until(feeds, started + seconds)
@@ -162,7 +162,7 @@ def time_block(timed: Sequence[int], seconds: float, concurrency: int, wake: boo
             parts = pool.map(partial(_run_until, feeds), [started + seconds] * concurrency)
             passes = [times for part in parts for times in part]
     wall, cpu = time.perf_counter() - started, time.process_time() - cpu_before
-    others = math.inf if used_before is None else (_cpu_time_of_all() or 0) - used_before - cpu
+    others = math.inf if used_before is None else (cpu_time_of_all() or 0) - used_before - cpu
     return Block(passes, wall, cpu, max(0.0, waited(ALL_THREADS) - waited_before), others)
 
 
@@ -174,17 +174,11 @@ def device_memory() -> DeviceMemory | None:
 
 def peak_memory() -> int:
     # getrusage would report the parent's peak on Linux, where it survives exec.
-    with contextlib.suppress(OSError), open("/proc/self/status") as status:
-        for line in status:
-            if line.startswith("VmHWM:"):
-                return int(line.split()[1]) * 1024
-    if sys.platform == "win32":
-        import psutil
+    if sys.platform != "win32" and not usage.peak_memory(os.getpid()):
+        import resource
 
-        return psutil.Process().memory_info().peak_wset
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return usage.peak_memory(os.getpid()) or 0
 
 
 def spare_the_disk(folder: str) -> None:
@@ -211,20 +205,6 @@ def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
     result = call()
     seconds = time.perf_counter() - started
     return result, max(seconds / 100, seconds - (waited(THIS_THREAD) - waited_before))
-
-
-def _cpu_time_of_all() -> float | None:
-    """Return a clock of the seconds in which this process's cores were not idle. Only Linux tells."""
-    if sys.platform != "linux":
-        return None
-    names = {f"cpu{core}" for core in os.sched_getaffinity(0)}
-    try:
-        with open("/proc/stat") as stat:
-            cores = [fields for fields in map(str.split, stat) if fields[0] in names]
-        idle = sum(int(core[column]) for core in cores for column in (4, 5, 8))  # idle, iowait and steal
-    except (OSError, IndexError):
-        return None
-    return len(names) * time.monotonic() - idle / os.sysconf("SC_CLK_TCK")
 
 
 def _run_until(feeds: Sequence[Feed], end: float) -> list[tuple[float, ...]]:

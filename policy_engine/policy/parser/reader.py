@@ -194,10 +194,12 @@ class Reader:
 
 
 @contextmanager
-def read_document(path: str, vocabulary: Vocabulary) -> Iterator[tuple[Reader, Node]]:
-    """A reader and a file's root. Its problems are raised on the way out, as a PolicyError."""
+def read_document(
+    path: str, vocabulary: Vocabulary, text: bytes | None = None
+) -> Iterator[tuple[Reader, Node]]:
+    """A reader and the root of a file, or of `text`. Leaving raises its problems, as a PolicyError."""
     try:
-        root = parse(path, read_source(named_file(path) if is_pipe(path) else path))
+        root = parse(path, read_source(named_file(path) if is_pipe(path) else path) if text is None else text)
     except Invalid as error:
         raise error.at(start_of(path)).to_error() from None
     yield (reader := Reader(vocabulary)), root

@@ -1,0 +1,1 @@
+"""Writes a decision's winner for programs that use plain ONNX Runtime."""
