@@ -127,10 +127,11 @@ def describe_advice(item: Data, objective: str) -> str:
     used = OBJECTIVES[objective] if objective in ("memory", "cpu_time") else None
     gain = f"{1 / item['gain']:.0%} of the {used}" if used else f"{item['gain']:.2f} times as fast"
     figures = item["accuracy"]
-    is_exact = not item["figure"] and (figures["cosine"] or 1) >= _ROUNDING
-    return f"{gain}; " + (
-        f"the same answers, within {figures['max_error'] or 0:.1g}" if is_exact else describe_figures(figures)
-    )
+    if item["figure"] or (figures["cosine"] or 1) < _ROUNDING:
+        return f"{gain}; {describe_figures(figures)}"
+    where = " for real tokens" if item["kind"] == "padding" else ""
+    within = f", within {figures['max_error']:.1g}" if figures["max_error"] else ""
+    return f"{gain}; the same answers{where}{within}"
 
 
 def name_sizes(shapes: Sequence[Sequence[int]]) -> str:

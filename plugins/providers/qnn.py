@@ -113,6 +113,7 @@ PROVIDER = Provider(
     ort_name="QNNExecutionProvider",
     install="pip install onnxruntime-qnn",
     wheel=Wheel(distribution="onnxruntime-qnn", module="onnxruntime_qnn", min_ort="1.24.2"),
+    emulated_on="x86_64",
     requires={
         "any": [
             {"soc.vendor": "qualcomm"},

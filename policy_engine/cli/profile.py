@@ -11,6 +11,8 @@ from policy_engine.cli.display import Screen, new_table, plain, progress_on_stde
 from policy_engine.cli.messages import print_json
 from policy_engine.cli.outputs import PAGE, claim
 from policy_engine.cli.tune_options import read_request, seeded_shape_option, tune_options
+from policy_engine.types.decision import Decision
+from policy_engine.types.trial import winner_of
 from policy_engine.wording import (
     Data,
     describe_advice,
@@ -40,31 +42,39 @@ def profile(model: str, no_advice: bool, as_json: bool, html: str | None, **give
 
     Example: ort-policy profile model.onnx --inputs samples/
     """
+    from policy_engine.profiling.advice import advise
     from policy_engine.profiling.profile import take_profile
 
     page = claim(html, PAGE)
     resolver, request = read_request(model, given)
     with progress_on_stderr() as progress:
         resolution = resolver.resolve(request, progress)
-        found = take_profile(request, resolution, not no_advice, progress)
-    if page:  # first, since a reader that leaves ends the command
+        found = take_profile(request, resolution, progress)
+    if not as_json:  # now, since the advice takes long
+        _show_profile(Screen(), resolution.decision, found)
+    if not no_advice:
+        with progress_on_stderr() as progress:
+            found |= advise(request, resolution, progress)
+    if page:
         from policy_engine.pages.profile import profile_page
 
         page.write(profile_page(found))
     if as_json:
         print_json(found)
-        return
-    screen, winner = Screen(), resolution.selection.winner
+    elif not no_advice:
+        _show_advice(Screen(), found)
+
+
+def _show_profile(screen: Screen, decision: Decision, found: Data) -> None:
+    winner = winner_of(decision.trials)
     cost = f", at {winner.cost:.2f} of plain ORT's cost" if winner and winner.cost else ""
-    screen.print(headline(resolution.decision) + plain(cost))
+    screen.print(headline(decision) + plain(cost))
+    for note in found["notes"]:
+        screen.print(plain("note: ", "cyan") + plain(note))
     _show_time(screen, "On plain ORT", found)
     if found["tuned"]:
         _show_time(screen, "After tuning", found["tuned"])
     _show_limits(screen, found)
-    if found["advice"] is not None:
-        _show_advice(screen, found)
-    for note in found["notes"]:
-        screen.print(plain("note: ", "cyan") + plain(note))
 
 
 def _heading(screen: Screen, text: str) -> None:

@@ -1,6 +1,8 @@
 """Measures each idea: it is tuned as a user would tune it, and then timed beside the present choice."""
 
+import math
 import os
+import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,7 @@ from policy_engine.runtime.context import applies
 from policy_engine.tuning.accuracy import right_answer
 from policy_engine.tuning.builder import LEAST_TO_CALIBRATE
 from policy_engine.tuning.pairs import time_in_pairs
-from policy_engine.tuning.pool import WorkerPool
+from policy_engine.tuning.pool import Progress, WorkerPool
 from policy_engine.tuning.worker import WorkerError
 from policy_engine.types.plan import Accuracy
 from policy_engine.types.trial import PASSING, Trial
@@ -30,7 +32,18 @@ _FIGURES = ("cosine", "agreement", "rank_correlation", "max_error")
 _DEFAULTS_SINCE = 4  # the IR version from which a weight that is listed as an input is no constant
 
 
-class Adviser:
+def advise(request: Request, present: Resolution, progress: Progress) -> dict[str, Any]:
+    """Return a profile's `advice` and `rejected`. `request` has the present choice's samples."""
+    with (
+        WorkerPool(present.with_samples(request), math.inf, progress) as pool,
+        tempfile.TemporaryDirectory(prefix="ort-policy-") as folder,
+    ):
+        adviser = _Adviser(pool, request, present, folder)
+        adviser.try_everything()
+    return {"advice": adviser.advice, "rejected": adviser.rejected}
+
+
+class _Adviser:
     """Collects the ideas that gain, and those that do not, or could not be measured."""
 
     def __init__(self, pool: WorkerPool, request: Request, present: Resolution, folder: str) -> None:

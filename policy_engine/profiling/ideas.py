@@ -85,7 +85,8 @@ def missing_providers(context: Context, vocabulary: Vocabulary) -> Iterator[tupl
     for name, provider in vocabulary.providers.items():
         is_missing = isinstance(installed, frozenset) and name not in installed
         may_suit = provider.requires and matches(requirement(provider, vocabulary), context.facts)
-        if is_missing and may_suit and provider.install.startswith("pip "):
+        is_emulated = provider.emulated_on == context.facts.get("cpu.arch")
+        if is_missing and may_suit and not is_emulated and provider.install.startswith("pip "):
             policy = _policy({}, [CPU, name], context.plan.measure)
             idea = Idea("provider", f"Install {name}", policy, name, f"{provider.install}\n")
             yield idea, f"it is not installed, so it cannot be measured. It needs {provider.needs}"

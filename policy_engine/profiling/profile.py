@@ -6,7 +6,7 @@ from typing import Any
 
 from policy_engine.errors import ModelError, PolicyEngineError
 from policy_engine.profiling import profile_calls
-from policy_engine.profiling.advice import Adviser, accuracy_of
+from policy_engine.profiling.advice import accuracy_of
 from policy_engine.profiling.ideas import padding_share
 from policy_engine.profiling.nodes import Node, summarize
 from policy_engine.profiling.throughput import measure_throughput
@@ -22,10 +22,8 @@ from policy_engine.tuning.worker import Worker, WorkerError
 FORMAT = 1
 
 
-def take_profile(
-    request: Request, resolution: Resolution, with_advice: bool, progress: Progress
-) -> dict[str, Any]:
-    """Return what `profile --json` prints. `request` is the resolution's own, with its samples."""
+def take_profile(request: Request, resolution: Resolution, progress: Progress) -> dict[str, Any]:
+    """Return what `profile --json` prints, less the advice. `request` has the resolution's samples."""
     selection, notes = resolution.selection, []
     context = resolution.with_samples(request)
     plain, tuned = Runnable(context.model, context.baseline_spec()), runnable_of(selection)
@@ -51,9 +49,6 @@ def take_profile(
             raise PolicyEngineError(
                 f"{tuned.spec.candidate.name} cannot be profiled: {error.reason}"
             ) from None
-        adviser = Adviser(pool, request, resolution, folder)
-        if with_advice:
-            adviser.try_everything()
     if accelerated(tuned.spec.candidate):
         notes.append(
             "An accelerator's nodes may be whole partitions, and their times may leave out its own work."
@@ -67,8 +62,8 @@ def take_profile(
         "padding": padding_share(context),
         "throughput": throughput,
         "accuracy": selection.winner and accuracy_of(selection.winner),
-        "advice": adviser.advice if with_advice else None,
-        "rejected": adviser.rejected,
+        "advice": None,
+        "rejected": [],
         "notes": [*resolution.decision.notes, *notes],
         "decision": resolution.decision.to_dict(),
     }
