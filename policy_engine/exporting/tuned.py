@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from policy_engine.errors import ModelError, PolicyEngineError
-from policy_engine.exporting.portable import unsign_weights
+from policy_engine.exporting.portable import guard_against_saturation
 from policy_engine.model.onnx_files import MODEL_FILE, save_whole
 from policy_engine.model.pin import load_pinned
 from policy_engine.model.watched_files import read_unchanged
@@ -64,7 +64,7 @@ def _write_model(selection: Selection, winner: Runnable, folder: str) -> None:
     data_folder = winner.spec.candidate.config.get(DATA_FOLDER)
     model = load_pinned(source, pin and pin.shapes, data_folder)
     if selection.transformed and winner.spec.candidate.transform:
-        unsign_weights(model)
+        guard_against_saturation(model)
     save_whole(model, folder)
 
 

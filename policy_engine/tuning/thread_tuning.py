@@ -20,7 +20,7 @@ from policy_engine.tuning.tuner import Tuner
 from policy_engine.tuning.worker import WorkerError
 from policy_engine.types.config import Config
 from policy_engine.types.plan import Accuracy
-from policy_engine.types.trial import INCONCLUSIVE, Status, Trial, winner_of
+from policy_engine.types.trial import INCONCLUSIVE, PASSING, Status, Trial
 
 _RETRY = wait_after(2)  # seconds
 _MEASURED = (
@@ -70,18 +70,27 @@ def tune_threads(tuner: Tuner, context: Context, held: Record) -> Record | None:
     if trial.status in INCONCLUSIVE or benchmark.was_disturbed or not search.is_settled:
         return postponed
     tuned = replace(winner, **{name: getattr(trial, name) for name in _MEASURED})
-    record = held._replace(created=time.time(), threads_due=None, baseline=search.baseline, source="measured")
-    return _with_trial(context, record, tuned)
+    record = held._replace(created=time.time(), threads_due=None, source="measured")
+    return _with_trials(context, record, tuned, replace(search.baseline, candidate=context.baseline.name))
 
 
-def _with_trial(context: Context, record: Record, tuned: Trial) -> Record:
-    """Put the winner's new trial in. If it no longer wins, what passed beside it serves provisionally."""
+def _with_trials(context: Context, record: Record, tuned: Trial, baseline: Trial) -> Record:
+    """Put the new trials in. If the winner no longer wins, what passed beside it serves provisionally."""
     is_gain = tuned.status == Status.PASSED and (tuned.cost or 1) < 1
-    is_plain_better = context.plan.candidate(tuned.candidate).is_baseline and not is_gain
-    if is_plain_better and record.baseline and (tuned.transforms or tuned.variant):
-        tuned, record = record.baseline, record._replace(compiled=None, transformed=None)
-    trials = [tuned if trial.candidate == tuned.candidate else trial for trial in record.trials]
-    record = record._replace(trials=pick_winner(trials, context.plan.measure))
-    if (winner := winner_of(record.trials)) and winner.candidate == tuned.candidate:
+    is_lost = tuned.candidate == baseline.candidate and not (is_gain or _is_plain(tuned))
+
+    def newest(trial: Trial) -> Trial:
+        if trial.candidate == tuned.candidate:
+            return baseline if is_lost else tuned
+        is_baseline = trial.candidate == baseline.candidate and trial.status in PASSING and _is_plain(trial)
+        return baseline if is_baseline else trial
+
+    trials = pick_winner(list(map(newest, record.trials)), context.plan.measure)
+    record = record._replace(trials=trials, baseline=baseline)
+    if record.winner and record.winner.candidate == tuned.candidate and not is_lost:
         return record
     return record._replace(compiled=None, transformed=None, setbacks=1)
+
+
+def _is_plain(trial: Trial) -> bool:
+    return not (trial.transforms or trial.variant)
