@@ -12,6 +12,8 @@ SECTIONS = (
     "cpu",
     "rewrites",
     "budgets",
+    "compare",
+    "export",
     "inference",
     "start",
     "live",

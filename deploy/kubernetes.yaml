@@ -26,7 +26,7 @@ spec:
             - &tokenizer {name: TOKENIZER, value: /models/tokenizer.json}
             - &workers {name: ORT_POLICY_WORKERS, value: "2"}
             - {name: ORT_POLICY_CACHE_DIR, value: /cache}
-          # The CPU limit is a part of the decision's key, so both containers need the same.
+          # Threads are tuned for the CPU limit, so both containers have the same.
           resources: &resources
             limits: {cpu: "4", memory: 2Gi}
           volumeMounts:

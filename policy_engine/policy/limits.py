@@ -39,9 +39,12 @@ def limit_fault(trial: Trial, require: Require) -> str | None:
     return None
 
 
-def without_drift(trials: Sequence[Trial], require: Require) -> list[Trial]:
-    """Restate the times as if taken at one moment, so that they agree with the paired ratios."""
-    baselines = [trial.latency_ms * trial.speedup for trial in trials if trial.latency_ms and trial.speedup]
+def without_drift(trials: Sequence[Trial], require: Require, beside: Sequence[Trial] = ()) -> list[Trial]:
+    """Restate the times as if taken at one moment, so that they agree with the paired ratios.
+
+    That is the mean moment of the trials, or of those `beside` them.
+    """
+    baselines = [one.latency_ms * one.speedup for one in beside or trials if one.latency_ms and one.speedup]
     if not baselines or require.max_latency or require.max_p95:  # times held to a limit stand as measured
         return list(trials)
 

@@ -108,8 +108,8 @@ class Search:
             self._confirm(step)
         self.is_settled &= all(self._best(name).trial.status in _TUNABLE for name in self._may_pass)
         trials = [self._standings[candidate.name].trial() for candidate in plan.candidates]
-        *trials, self.baseline = without_drift([*trials, baseline], plan.require)
-        return pick_winner(trials, plan.measure)
+        (self.baseline,) = without_drift([baseline], plan.require, beside=trials)
+        return pick_winner(without_drift(trials, plan.require), plan.measure)
 
     def run_for_threads(self, baseline: Trial, proven: Config) -> Trial:
         """Return the trial of the plan's one candidate, in a config whose answers are proven already."""

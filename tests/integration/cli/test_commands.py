@@ -138,7 +138,12 @@ def test_bars_are_in_proportion_and_fit_80_columns(capsys, monkeypatch):
         ]
     ]
     verdict = {"candidate": "npu", "provider": "qnn", "rule": "r", "source": "cache", "provisional": True}
-    show_decision(SimpleNamespace(**verdict, notes=["[red]kept"], trials=trials))
+    data = {
+        "trials": [trial.to_dict() for trial in trials],
+        "baseline": None,
+        "measure": {"objective": "latency"},
+    }
+    show_decision(SimpleNamespace(**verdict, notes=["[red]kept"], trials=trials, to_dict=lambda: data))
     lines = capsys.readouterr().out.splitlines()
     assert [line.count("█") for line in lines if line.startswith(("npu", "cpu", "gpu", "dsp"))] == [
         3,

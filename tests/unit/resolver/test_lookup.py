@@ -10,7 +10,7 @@ from policy_engine.types.plan import Candidate, Plan
 from policy_engine.types.trial import Trial
 
 GUESSED, SEEDED, REAL = Rank
-USE, VERIFY, TUNE = Step
+USE, VERIFY, TUNE = Step.USE, Step.VERIFY, Step.TUNE
 DAY = 86400
 
 
