@@ -68,3 +68,15 @@ def needs_real_inputs(path):
     """Runs only where x holds 6 values, which its open shape does not say."""
     nodes = [helper.make_node("Reshape", ["x", "shape"], ["y"])]
     return save(path, nodes, [("x", FLOAT, ("n",))], [("y", FLOAT, (2, 3))], {"shape": np.array([2, 3])})
+
+
+def with_ballast(path, gain=(2, 3, 4), ballast=True):
+    """A model that the stand-in transforms make much faster."""
+    work = """ballast1 = ReduceMax<keepdims=0>(x)  ballast2 = Expand(ballast1, size)
+        ballast3 = Sin(ballast2)  ballast4 = ReduceMax<keepdims=0>(ballast3)
+        ballast = Sub(ballast4, ballast4)  y = Add(scaled, ballast)"""
+    rest = work if ballast else "y = Abs(scaled)"
+    graph = f"g (float[n,3] x) => (float[n,3] y) {{ scaled = Mul(x, gain) {rest} }}"
+    return from_text(
+        path, graph, gain=np.float32(gain), **{"size": np.int64([1000, 1000])} if ballast else {}
+    )

@@ -12,7 +12,7 @@ ALLOWED = (
         "not every Maven mirror has Android archives",
     ),
     (
-        "tests/integration/resolver/test_caching.py::test_another_cpu_budget_measures_again",
+        "tests/integration/resolver/test_caching.py::test_another_cpu_budget_measures_its_threads",
         "one CPU has only one budget",
         "a container may be limited to one CPU",
     ),

@@ -1,26 +1,10 @@
 import json
-from html.parser import HTMLParser
 
 import pytest
 
 from policy_engine.wording import format_duration, format_figure
 from tests.support.commands import cli
-
-HOSTILE = '</title><script>alert("x")</script>{{ 7 * 7 }}'
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.texts = [], []
-        self.feed(path.read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        assert not {"src", "href"} & dict(attributes).keys()
-        self.tags.append(tag)
-
-    def handle_data(self, text):
-        self.texts.append(text.strip())
+from tests.support.pages import HOSTILE, Page
 
 
 def test_the_page_has_every_part_and_names_stay_text(conv_model, policy_of, tmp_path):

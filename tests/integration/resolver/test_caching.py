@@ -75,7 +75,7 @@ def test_another_ort_version_measures_again_and_the_log_says_so(conv_model, sour
 
 
 @pytest.mark.slow
-def test_another_cpu_budget_measures_again(conv_model, source):
+def test_another_cpu_budget_measures_its_threads(conv_model, source):
     source(conv_model)
     if Engine().decide(conv_model, name="x").facts["cpu.usable"] == 1:
         pytest.skip("one CPU has only one budget")

@@ -20,21 +20,10 @@ FEED = {"x": np.float32([[1, 2, 3]])}
 CLOSE = {"min_cosine": 0.99}
 
 
-def save(path, gain=(2, 3, 4), ballast=True):
-    work = """ballast1 = ReduceMax<keepdims=0>(x)  ballast2 = Expand(ballast1, size)
-        ballast3 = Sin(ballast2)  ballast4 = ReduceMax<keepdims=0>(ballast3)
-        ballast = Sub(ballast4, ballast4)  y = Add(scaled, ballast)"""
-    rest = work if ballast else "y = Abs(scaled)"
-    graph = f"g (float[n,3] x) => (float[n,3] y) {{ scaled = Mul(x, gain) {rest} }}"
-    return models.from_text(
-        path, graph, gain=np.float32(gain), **{"size": np.int64([1000, 1000])} if ballast else {}
-    )
-
-
 @pytest.fixture
 def model(tmp_path, install_plugin):
     install_plugin("transforming_plugin", transforming.SOURCE)
-    return save(tmp_path / "m.onnx")
+    return models.with_ballast(tmp_path / "m.onnx")
 
 
 @pytest.fixture
@@ -190,12 +179,12 @@ def test_samples_that_calibrate_do_not_judge(start, tmp_path, monkeypatch):
 def test_a_sibling_file_is_measured_again_when_it_changes(start, tmp_path):
     rule = {"prefer": ["cpu", "shipped"], "candidates": {"shipped": lossy(model="{stem}_lite.onnx")}}
     assert "no m_lite.onnx" in trial_of(start(**rule).decision, "shipped").reason
-    save(tmp_path / "m_lite.onnx", (2, 3, 4.25), ballast=False)
+    models.with_ballast(tmp_path / "m_lite.onnx", (2, 3, 4.25), ballast=False)
     assert [(each.decision.source, answer(each)) for each in (start(**rule), start(**rule))] == [
         ("measured", [2, 6, 12.75]),
         ("cache", [2, 6, 12.75]),
     ]
-    save(tmp_path / "m_lite.onnx", (9, 1, 1), ballast=False)
+    models.with_ballast(tmp_path / "m_lite.onnx", (9, 1, 1), ballast=False)
     assert statuses(start(**rule).decision)["shipped"] == "wrong_output"
     shutil.copy(models.conv(tmp_path / "other.onnx", shape=(1, 3, 4, 4)), tmp_path / "m_lite.onnx")
     assert start(**rule).decision.candidate == "cpu"

@@ -149,3 +149,13 @@ def test_a_published_record_opens_as_the_cached_one_does():
     data = (FIXTURES / SECOND / "records" / published.FILE).read_bytes()
     cached = opened(stored(SECOND, "tuned"))
     assert list(published.read(data, cached.key)) == [cached]
+
+
+@pytest.mark.parametrize("commit", COMMITS)
+def test_the_times_of_several_samples_become_those_of_one_run(commit):
+    old = stored(commit, "default")
+    timed = {"by_shape": [{"shapes": {}, "latency_ms": ms, "weight": 1.0} for ms in (1, 2, 6)]}
+    old = with_winner(old, latency_ms=9, quantiles_ms=[6, 12], **(timed if commit == SECOND else {}))
+    winner = opened(old | {"key": old["key"] | {"input shapes": [{}] * 3}}).winner
+    assert (winner.latency_ms, winner.quantiles_ms) == (3, [2, 4])
+    assert [sample["weight"] for sample in winner.by_shape] in ([], [1 / 3] * 3)
