@@ -57,7 +57,7 @@ def run(scratch):
         _, cold = _run("tune", model, *tuning)
         _run("export", "--format", "tuned", "--model", model, *tuning, "--out", out)
         ratios = [json.loads((out / "session.json").read_text())["evidence"]["cost"]]
-        for runtime in ("node", "java"):
+        for runtime in ("node", "java", "older java"):
             times = [
                 pair
                 for _ in range(3)
@@ -73,12 +73,15 @@ def run(scratch):
         label = f"`{name}`" + ", quantized" * (name == "minilm")
         rows.append([label, *(f"{ratio:.2f}" for ratio in ratios), f"{cold:.0f} s", f"{threads:.0f} s"])
         if name == "layout":
-            figures.append(("`layout`, exported / the original, in the worst runtime", max(ratios), 0.7))
+            figures.append(
+                ("`layout`, exported / the original, the worst from ORT 1.29 on", max(ratios[:3]), 0.7)
+            )
+            figures.append(("The same on ORT 1.24", ratios[3], 0.7))
     for name in ("gpt2", "sst2"):
         progress(name)
         model, cache = testbed.fetch(name), scratch / f"cache-{name}"
         _run("tune", model, "--inputs", _save(scratch / name, [testbed.feeds(name)]), "--cache-dir", cache)
         stored = sum(file.stat().st_size for file in cache.rglob("*") if file.is_file())
         figures.append((f"The cache of `{name}` / the model's size", stored / model.stat().st_size, 1.05))
-    header = ["Model", "Python", "Node", "Java", "First tuning", "Then on one core"]
+    header = ["Model", "Python", "Node, 1.31", "Java, 1.29", "Java, 1.24", "First tuning", "Then on one core"]
     return [targets(figures), table(header, rows)]

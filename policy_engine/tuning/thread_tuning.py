@@ -6,6 +6,8 @@ from dataclasses import replace
 from policy_engine.cache.records import Record, wait_after
 from policy_engine.cache.staging import Staging
 from policy_engine.errors import ModelError
+from policy_engine.model.timed_feeds import pick_timed
+from policy_engine.model.workload import Workload
 from policy_engine.policy.limits import pick_winner
 from policy_engine.runtime.context import Context
 from policy_engine.tuning.artifacts import stored_model
@@ -49,7 +51,8 @@ def tune_threads(tuner: Tuner, context: Context, held: Record) -> Record | None:
         return postponed
     context = context.with_workaround(held.workaround)
     config = context.config_of(winner)
-    alone = context._replace(plan=context.plan._replace(candidates=(context.candidate_of(config),)))
+    plan = context.plan._replace(candidates=(context.candidate_of(config),))
+    alone = context._replace(plan=plan, workload=_timed_part(context.workload))
     tuner.progress(f"tuning the threads of {winner.candidate}, which was measured on other cores")
     try:
         with (
@@ -72,6 +75,15 @@ def tune_threads(tuner: Tuner, context: Context, held: Record) -> Record | None:
     tuned = replace(winner, **{name: getattr(trial, name) for name in _MEASURED})
     record = held._replace(created=time.time(), threads_due=None, source="measured")
     return _with_trials(context, record, tuned, replace(search.baseline, candidate=context.baseline.name))
+
+
+def _timed_part(workload: Workload) -> Workload:
+    """Return only the samples that are timed, since none is checked."""
+    if not workload.feeds:
+        return workload
+    indices, weights = pick_timed(workload.shapes, workload.weights)
+    feeds, shapes = [workload.feeds[at] for at in indices], [workload.shapes[at] for at in indices]
+    return workload._replace(feeds=feeds, shapes=shapes, weights=list(weights), expected=None)
 
 
 def _with_trials(context: Context, record: Record, tuned: Trial, baseline: Trial) -> Record:

@@ -11,6 +11,7 @@ from tests.integration.android import jvm
 from tests.support.testbed import FOLDER
 
 NODE = "onnxruntime-node@1.31.1"
+JARS = {"java": "com.microsoft.onnxruntime:onnxruntime:1.29.0", "older java": jvm.NEWEST}
 PROGRAMS = Path(__file__).with_name("programs")
 
 
@@ -25,7 +26,7 @@ def run_on(runtime, models, feed, scratch, rounds=0):
     if runtime == "node":
         command, variables = ["node", PROGRAMS / "run.cjs"], {"NODE_PATH": str(_node_modules())}
     else:
-        command, variables = ["java", "-cp", *jvm.artifacts(jvm.NEWEST), PROGRAMS / "Run.java"], {}
+        command, variables = ["java", "-cp", *jvm.artifacts(JARS[runtime]), PROGRAMS / "Run.java"], {}
     printed = subprocess.check_output([*command, str(rounds), *jobs], env=os.environ | variables, timeout=600)
     outputs = [np.fromfile(job / "output.bin", np.float32) for job in jobs]
     return outputs, [list(map(float, line.split())) for line in printed.splitlines()]

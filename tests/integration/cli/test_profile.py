@@ -111,7 +111,7 @@ def test_only_a_provider_that_is_missing_and_may_suit_the_device_is_named(contex
     facts = {
         "cpu.arch": "x86_64",
         "os.name": "linux",
-        "gpu.vendor": frozenset({"amd"}),
+        "gpu.vendor": "amd",
         "ort.providers": frozenset({"cpu", "openvino"}),
     }
     found = missing_providers(context._replace(facts=facts), load_registry().vocabulary)

@@ -1,6 +1,7 @@
 """What `tune` shows of a decision."""
 
 import json
+import os
 import re
 import sys
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.support import models, transforming
-from tests.support.commands import cli, command
+from tests.support.commands import ROOT, cli, command
 from tests.support.pages import Page
 
 ONE_THREAD = "--workers", 1024
@@ -58,7 +59,10 @@ def test_without_a_gain_it_points_to_profile(conv_model, policy_of):
 
 
 @pytest.mark.slow
-def test_learn_without_a_gain_points_to_profile_and_can_demand_a_settled_decision(conv_model, policy_of):
+def test_learn_without_a_gain_points_to_profile_and_can_demand_a_settled_decision(
+    conv_model, policy_of, monkeypatch
+):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     code = f"""import numpy, onnxruntime
 onnxruntime.InferenceSession({str(conv_model)!r}).run(None, {{"x": numpy.ones((1, 3, 32, 32), "f")}})"""
     policy = policy_of(["cpu", "dead"], {"dead": {"on_open": "abort"}})

@@ -50,7 +50,7 @@ def stored_models(cache_dir):
 
 def test_only_the_threads_are_measured_again_and_that_needs_no_samples(start, cache_dir, monkeypatch):
     built = start(BUILDER, FEED).decision
-    monkeypatch.delattr(ModelBuilder, "_build")
+    monkeypatch.delattr(ModelBuilder, "_worker_with")
     for source in ("measured", "cache"):
         session = start(SERVER)
         assert (session.decision.source, session.decision.provisional) == (source, False)
