@@ -14,6 +14,8 @@ from policy_engine.cli.main import INCONCLUSIVE, PROBLEM_FOUND
 from policy_engine.cli.messages import print_json, printable
 from policy_engine.cli.outputs import claim
 from policy_engine.cli.tune_options import custom_ops_option
+from policy_engine.policy.parser import scalars
+from policy_engine.policy.problems import Invalid
 from policy_engine.wording import Data, plural
 
 if TYPE_CHECKING:
@@ -22,6 +24,13 @@ if TYPE_CHECKING:
 
 _STYLES = {"passed": "green", "failed": "red", "inconclusive": "yellow", "skipped": "dim"}
 _FILE: dict[str, Any] = {"metavar": "FILE", "type": click.Path(dir_okay=False)}
+
+
+def _parse_share(_: click.Context, __: click.Parameter, written: str) -> float:
+    try:
+        return scalars.share(written.strip(), most_percent=10_000)
+    except Invalid:
+        raise click.BadParameter(f"{written!r} is not a percentage with its sign, such as 10%") from None
 
 
 def _find_python(_: click.Context, __: click.Parameter, written: str | None) -> str | None:
@@ -44,7 +53,7 @@ def _find_python(_: click.Context, __: click.Parameter, written: str | None) -> 
     "--max-slowdown",
     default="10%",
     metavar="PERCENT",
-    callback=options.percent_parser(10_000),
+    callback=_parse_share,
     help="How much slower the new side may be. Default: 10%.",
 )
 @click.option(
@@ -110,7 +119,7 @@ def compare(
         if has_goldens:
             result = comparison.with_goldens(old, new_side)
         else:
-            result = comparison.with_model(Side(asked.model, sys.executable), new_side, max_slowdown / 100)
+            result = comparison.with_model(Side(asked.model, sys.executable), new_side, max_slowdown)
     for render, output in outputs.items():  # first, since a reader that leaves ends the command
         if output:
             output.write(render(result))

@@ -12,7 +12,7 @@ from policy_engine.cli.display import progress_on_stderr
 from policy_engine.cli.messages import print_warning, printable, write_text
 from policy_engine.cli.output_folder import OutputFolder
 from policy_engine.cli.tune_options import read_request
-from policy_engine.errors import NoCandidateError, PolicyEngineError
+from policy_engine.errors import ModelError, NoCandidateError, PolicyEngineError
 from policy_engine.model.inspection import inspect_model
 from policy_engine.model.onnx_files import MODEL_FILE
 from policy_engine.resolver.select import causes_of
@@ -30,6 +30,8 @@ def export_tuned(format_name: str, model: str, out: str, given: Mapping[str, Any
     resolver, request = read_request(model, given)
     context, for_triton = resolver.context(request), format_name == "triton"
     name = context.model.name
+    if any(read.info.ort_format for read in context.models):
+        raise ModelError("an .ort model is made for one runtime already", "give the .onnx that it came from")
     if for_triton:
         check_signature(context.model.info)
         if not re.fullmatch(r"\w[\w.-]*", name):

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Callable
 
 import click
 
@@ -60,21 +59,6 @@ def parse_size(_: click.Context, __: click.Parameter, written: str | None) -> in
     except Invalid as error:
         repair = error.help or "write it like 512MiB or 2GB"
         raise click.BadParameter(f"{written!r} is not a size with its unit; {repair}") from None
-
-
-def percent_parser(most: int) -> Callable[[click.Context, click.Parameter, str], float]:
-    def parse(_: click.Context, __: click.Parameter, written: str) -> float:
-        from policy_engine.policy.parser import scalars
-        from policy_engine.policy.problems import Invalid
-
-        try:
-            return scalars.number(written.strip().removesuffix("%").strip(), 0, most)
-        except Invalid:
-            raise click.BadParameter(
-                f"{written!r} is not a percentage from 0 to {most}, such as 80 or 80%"
-            ) from None
-
-    return parse
 
 
 def _keep_readable(_: click.Context, __: click.Parameter, name: str | None) -> str | None:

@@ -8,12 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from policy_engine.cache.digests import digest_file
+from policy_engine.cache.digests import digest, digest_file
 from policy_engine.cache.store import files_under, peek
 from policy_engine.cli.outputs import check_parents
 from policy_engine.errors import PolicyEngineError
-
-_MARK = {"written_by": "ort-policy"}
 
 
 class OutputFolder(NamedTuple):
@@ -50,9 +48,9 @@ class OutputFolder(NamedTuple):
             Path(name).as_posix(): digest_file(os.path.join(staged, name))
             for name in sorted(files_under(staged))
         }
-        Path(staged, self.index_name).write_text(
-            json.dumps({**content, **_MARK, "files": files}, indent=2) + "\n", "utf-8"
-        )
+        index = json.loads(json.dumps({**content, "files": files}))  # as it will be read
+        text = json.dumps({**index, "checksum": digest(index)}, indent=2)
+        Path(staged, self.index_name).write_text(f"{text}\n", encoding="utf-8")
         for name in self.check(list(files)) - {*files, self.index_name}:
             (self.path / name).unlink()
             with contextlib.suppress(OSError):
@@ -65,13 +63,13 @@ class OutputFolder(NamedTuple):
         return [self.path / name for name in (*files, self.index_name)]
 
     def _earlier(self) -> set[str]:
-        """Return the index of an earlier run, and those of its files that nobody has changed."""
+        """Return the files of an earlier run that nobody has changed, its index among them."""
         try:
             index = json.loads(peek(str(self.path / self.index_name)))
-            files = dict(index["files"])
+            files, checksum = dict(index["files"]), index.pop("checksum")
         except (OSError, ValueError, KeyError, TypeError, RecursionError):
             return set()
-        if not _MARK.items() <= index.items():
+        if checksum != digest(index):
             return set()
         here = files.keys() & {Path(name).as_posix() for name in files_under(str(self.path))}
         return {

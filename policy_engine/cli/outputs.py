@@ -40,6 +40,7 @@ def claim(path: str | None, mark: str) -> Output | None:
 
 
 def check_parents(path: str) -> None:
-    """Raise where a file stands in the place of one of the path's folders."""
-    if file := next(filter(os.path.isfile, Path(path).absolute().parents), None):
-        raise PolicyEngineError(f"{file} is a file, and a folder is needed there", "give another path")
+    """Raise where something else stands in the place of one of the path's folders."""
+    nearest = next(filter(os.path.lexists, Path(path).absolute().parents))
+    if not nearest.is_dir():
+        raise PolicyEngineError(f"{nearest} is in the way: a folder is needed there", "give another path")

@@ -125,7 +125,7 @@ def _show_advice(screen: Screen, found: Data) -> None:
 
     _heading(
         screen,
-        "Advice, each against the present choice" if found["advice"] else "No change that was tried helps",
+        "Advice, each against the present choice" if found["advice"] else "No gain was found",
     )
     for number, item in enumerate(found["advice"], 1):
         effect = describe_advice(item, found["decision"]["measure"]["objective"])

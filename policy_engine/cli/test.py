@@ -9,15 +9,24 @@ import click
 from policy_engine.cli.lint import with_short_paths
 from policy_engine.cli.main import PROBLEM_FOUND
 from policy_engine.cli.messages import print_error, print_finding, printable, write_text
-from policy_engine.cli.options import percent_parser
 from policy_engine.errors import PolicyError
-from policy_engine.policy.problems import Mistakes
+from policy_engine.policy.parser import scalars
+from policy_engine.policy.problems import Invalid, Mistakes
 from policy_engine.policy.sources import locate
 from policy_engine.registry.plugins import load_registry
 from policy_engine.review.cases import Result, find_suites, load_suite, run_suite, to_junit, unreached
 from policy_engine.review.discovery import policies_under
 from policy_engine.review.lint.formats import shown_path
 from policy_engine.wording import plural
+
+
+def _parse_percent(_: click.Context, __: click.Parameter, written: str) -> float:
+    try:
+        return scalars.number(written.strip().removesuffix("%").strip(), 0, 100)
+    except Invalid:
+        raise click.BadParameter(
+            f"{written!r} is not a percentage from 0 to 100, such as 80 or 80%"
+        ) from None
 
 
 @click.command()
@@ -27,7 +36,7 @@ from policy_engine.wording import plural
     "--fail-under",
     metavar="PERCENT",
     default="0",
-    callback=percent_parser(100),
+    callback=_parse_percent,
     help="Fail if the cases reach a smaller share of a policy's rules.",
 )
 @click.pass_context

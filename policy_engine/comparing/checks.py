@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from statistics import fmean, stdev
+from statistics import fmean, median, stdev
 from typing import Any, NamedTuple
 
 from policy_engine.tuning.accuracy import Outputs, RightAnswer
 from policy_engine.tuning.judge import Judge
+from policy_engine.tuning.stats import Rounds, latencies
 from policy_engine.wording import describe_bound, describe_figures, plural
 
 PASSED, FAILED, INCONCLUSIVE, SKIPPED = "passed", "failed", "inconclusive", "skipped"
@@ -29,7 +30,7 @@ class Check(NamedTuple):
 
 def overall(*checks: Check) -> str:
     statuses = {check.status for check in checks}
-    return FAILED if FAILED in statuses else INCONCLUSIVE if INCONCLUSIVE in statuses else PASSED
+    return FAILED if FAILED in statuses else PASSED if statuses - {SKIPPED} == {PASSED} else INCONCLUSIVE
 
 
 def check_answers(judge: Judge, rights: Sequence[RightAnswer], answers: Sequence[Outputs]) -> Check:
@@ -57,6 +58,19 @@ def check_answers(judge: Judge, rights: Sequence[RightAnswer], answers: Sequence
     )
 
 
+def pass_times(rounds: Rounds, groups: int, cores: float) -> tuple[float, float] | None:
+    """Return our seconds and theirs for all samples, or None on a busy machine. The groups took turns."""
+    calm = rounds.undisturbed(cores)
+    if calm.is_disturbed or 2 * len(calm.ours) < len(rounds.ours):
+        return None
+    ours = theirs = 0.0
+    for group in range(groups):
+        own = Rounds(rounds.ours[group::groups], rounds.theirs[group::groups]).undisturbed(cores)
+        seconds = sum(latencies(own.theirs))
+        ours, theirs = ours + seconds * median(own.ratios("latency")), theirs + seconds
+    return ours, theirs
+
+
 def check_latency(ratios: Sequence[float], max_slowdown: float) -> Check:
     """Judge the new latency over the old, from one ratio for each undisturbed pair of processes."""
     if len(ratios) < FEWEST_PAIRS:
@@ -72,4 +86,4 @@ def check_latency(ratios: Sequence[float], max_slowdown: float) -> Check:
         status, relation = INCONCLUSIVE, "too near to tell from"
     found = f"{ratio:.2f} times the old (99% interval {low:.2f} to {high:.2f})"
     figures = {"ratio": ratio, "interval": [low, high], "pairs": len(ratios)}
-    return Check(status, f"{found}, {relation} the limit of {1 + max_slowdown:.3g}", figures)
+    return Check(status, f"{found}, {relation} the limit of {1 + max_slowdown:g}", figures)

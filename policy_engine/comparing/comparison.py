@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from itertools import product
 from statistics import median_low
 from typing import Any, NamedTuple
 
@@ -10,21 +11,22 @@ from policy_engine.comparing.checks import Check
 from policy_engine.comparing.goldens import read_goldens
 from policy_engine.comparing.sides import PlainSession, Side
 from policy_engine.errors import ModelError
-from policy_engine.model.timed_feeds import pick_timed
+from policy_engine.model.generation import Text
+from policy_engine.model.timed_feeds import Timed
 from policy_engine.model.workload import feeds_for_trials
 from policy_engine.registry.plugins import load_registry
 from policy_engine.runtime.context import Context
 from policy_engine.tuning.accuracy import Outputs, RightAnswer, right_answer
 from policy_engine.tuning.judge import Judge, right_answer_to
 from policy_engine.tuning.pool import Progress
-from policy_engine.tuning.stats import Block, Rounds, latencies, relative_cost
+from policy_engine.tuning.stats import Block, Rounds
 from policy_engine.tuning.timer import Timer
 from policy_engine.tuning.worker import WorkerError
 from policy_engine.types.plan import Accuracy
 from policy_engine.types.trial import Status
 
 FORMAT = 1
-_LEAST_ROUNDS, _PAIR_SECONDS = 4, 0.8
+_LEAST_ROUNDS, _PAIR_SECONDS, _MOST_GROUPS = 4, 0.8, 8
 _MOST_DISTURBED = 3  # pairs more than the calm ones
 _RANDOM_RUNS = 4  # to tell which sizes of a random output hold still
 
@@ -56,10 +58,8 @@ class Comparison:
         self._progress = progress
         self._feeds = feeds_for_trials(context.model.info, context.workload)
         self._judge = Judge(bound, context.model.info, load_registry().metrics_in([bound]))
-        timed = pick_timed(context.workload.shapes, None)
-        self._timer = Timer(
-            context.plan.measure, context.plan.require, context.facts, timed, background=False
-        )
+        plan = context.plan
+        self._timer = Timer(plan.measure, plan.require, context.facts, Timed((), ()), background=False)
         self._old: dict[str, Any] = dict.fromkeys(("model", "ort", *_Figures._fields))
         self._new = dict(self._old)
         for name in set(bound.outputs) - {output.name for output in context.model.info.outputs}:
@@ -104,8 +104,14 @@ class Comparison:
         with self._new_session(new) as session:
             answers = self._answers(session)
             if decoder and texts and list(answers[0]) == list(rights[0].outputs):
-                rights = [right_answer_to(*pair) for pair in texts]
-                answers = [decoder.follow(session.answer, text) for text, _ in texts]
+                # Only some samples get a text, so each one's own step is judged too.
+                steps = [
+                    (Text(index, right.feed, []), {name: right.outputs[name] for name in texts[0][1]})
+                    for index, right in enumerate(rights)
+                ]
+                rights = [right_answer_to(*pair) for pair in (*steps, *texts)]
+                answers = [{name: outputs[name] for name in texts[0][1]} for outputs in answers]
+                answers += (decoder.follow(session.answer, text) for text, _ in texts)
         return checks.check_answers(self._judge, rights, answers)
 
     def _compare_latency(self, old: Side, new: Side, max_slowdown: float) -> Check:
@@ -128,27 +134,27 @@ class Comparison:
         return check
 
     def _time_pair(self, old: Side, new: Side, is_new_first: bool) -> tuple[float | None, _Figures, _Figures]:
-        """Return the new latency over the old, or None on a busy machine, and each side's figures."""
-        timer, feeds = self._timer, [self._feeds[index] for index in self._timer.timed.indices]
+        """Return the new latency over the old, or None on a busy machine, and each side's figures.
+
+        Every sample is timed, since a model's time may depend on its values. Each round takes one group.
+        """
+        count, seconds = len(self._feeds), self._timer.block_seconds
+        groups = [list(range(first, count, _MOST_GROUPS)) for first in range(min(count, _MOST_GROUPS))]
         with _old_runs(), contextlib.ExitStack() as stack:
             theirs = stack.enter_context(PlainSession(old, self._context))
-            wake = theirs.warm_up(feeds) < timer.block_seconds
+            wake = theirs.warm_up(self._feeds) < seconds
             ours = stack.enter_context(self._new_session(new))
-            ours.warm_up(feeds)
+            ours.warm_up(self._feeds)
             blocks: dict[PlainSession, list[Block]] = {ours: [], theirs: []}
-            order = [ours, theirs] if is_new_first else [theirs, ours]
             while len(blocks[ours]) < _LEAST_ROUNDS or _wall(*blocks.values()) < _PAIR_SECONDS:
-                for session in order:
-                    blocks[session].append(
-                        session.block(timer.block_seconds, wake)._replace(weights=timer.timed.weights)
-                    )
-            calm = Rounds(blocks[ours], blocks[theirs]).undisturbed(timer.cores)
-            is_calm = not calm.is_disturbed and 2 * len(calm.ours) >= len(blocks[ours])
-            before, after = (
-                _Figures(own[0].weigh(latencies(own)) * 1e3, session.open_seconds * 1e3, session.memory)
-                for session, own in ((theirs, calm.theirs), (ours, calm.ours))
+                for group, session in product(groups, [ours, theirs] if is_new_first else [theirs, ours]):
+                    blocks[session].append(session.block(group, seconds, wake))
+            times = checks.pass_times(Rounds(blocks[ours], blocks[theirs]), len(groups), self._timer.cores)
+            after, before = (
+                _Figures(total / count * 1e3, session.open_seconds * 1e3, session.memory)
+                for session, total in zip((ours, theirs), times or (0, 0), strict=True)
             )
-        return relative_cost(calm, "latency", took_turns=True) if is_calm else None, before, after
+        return times[0] / times[1] if times else None, before, after
 
     @contextlib.contextmanager
     def _new_session(self, new: Side) -> Iterator[PlainSession]:

@@ -70,13 +70,14 @@ def take_feeds(feeds: list[Any]) -> None:
     _state["feeds"] = unpack(feeds)
 
 
-def run_for(seconds: float) -> tuple[list[tuple[float, ...]], float, float]:
-    """Run the feeds once at least. Return each pass's times, and the seconds of the clock and of the CPU."""
+def run_for(indices: list[int], seconds: float) -> tuple[list[tuple[float, ...]], float, float]:
+    """Run these feeds once at least. Return each pass's times, and the wall's and the CPU's seconds."""
     run, clock, passes = _state["session"].run, time.perf_counter, []
+    feeds = [_state["feeds"][index] for index in indices]
     cpu_before, began = time.process_time(), clock()
     while True:
         times = []
-        for feed in _state["feeds"]:
+        for feed in feeds:
             started = clock()
             run(None, feed)
             times.append(clock() - started)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from policy_engine.model.identity import Model
 from policy_engine.model.workload import Feed
 from policy_engine.runtime.context import Context
 from policy_engine.tuning.accuracy import Outputs
+from policy_engine.tuning.spawning import start_program
 from policy_engine.tuning.stats import Block
 from policy_engine.tuning.worker import Deadline, Worker, WorkerError
 from policy_engine.tuning.worker_main import GREETING
@@ -30,7 +32,10 @@ class PlainSession:
 
     def __init__(self, side: Side, context: Context) -> None:
         self._timeout = context.plan.measure.timeout
-        self.worker = Worker(program=[side.python, session_main.__file__, GREETING.decode().strip()])
+        # Under our PYTHONPATH, another Python might import our ORT.
+        variables = {} if side.python == sys.executable else {"PYTHONPATH": ""}
+        command = [side.python, session_main.__file__, GREETING.decode().strip()]
+        self.worker = Worker(process=start_program(command, **variables))
         try:
             self.version, self._pid = self._call(session_main.describe)
         except WorkerError as error:
@@ -57,17 +62,16 @@ class PlainSession:
         return outputs
 
     def warm_up(self, feeds: Sequence[Feed]) -> float:
-        """Make these the feeds that are timed, and return the seconds of a pass over them."""
+        """Make these the feeds that are timed, and run each. Return the seconds of the quickest."""
         self._call(session_main.take_feeds, session_main.pack(list(feeds)))
-        self._call(session_main.run_for, 0.0)
-        return self.block(0.0, wake=False).wall
+        return min(self.block([index], 0.0, wake=not index).wall for index in range(len(feeds)))
 
-    def block(self, seconds: float, wake: bool) -> Block:
+    def block(self, indices: list[int], seconds: float, wake: bool) -> Block:
         if wake:  # the first run after a pause finds cold caches and sleeping threads
-            self._call(session_main.run_for, 0.0)
+            self._call(session_main.run_for, indices[:1], 0.0)
         threads = f"{self._pid}/task/*"
         waited_before, used_before = waited(threads), cpu_time_of_all()
-        passes, wall, cpu = self._call(session_main.run_for, seconds)
+        passes, wall, cpu = self._call(session_main.run_for, indices, seconds)
         self.worker.silence()
         others = math.inf if used_before is None else (cpu_time_of_all() or 0) - used_before - cpu
         return Block(passes, wall, cpu, max(0.0, waited(threads) - waited_before), others)

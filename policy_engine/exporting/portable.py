@@ -64,7 +64,7 @@ def _branch(original: NodeProto, is_unsigned: bool) -> Any:
 
 def _add_condition(graph: Any) -> None:
     """Compute the largest product that there can be, and see whether it comes out too small."""
-    constants = {
+    constants: dict[str, Any] = {
         "portable/x": np.full((4, _DEPTH), 255, np.uint8),
         "portable/w": np.full((_DEPTH, 16), 127, np.int8),
         "portable/right": np.array(_DEPTH * 255 * 127, np.int32),

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Mapping
 from typing import Any
 
-from policy_engine.errors import ModelError, PolicyEngineError
+from policy_engine.errors import PolicyEngineError
 from policy_engine.exporting.portable import guard_against_saturation
 from policy_engine.model.onnx_files import MODEL_FILE, save_whole
 from policy_engine.model.pin import load_pinned
@@ -39,8 +39,6 @@ def write_tuned(request: Request, resolution: Resolution, folder: str, progress:
     """Write the winner's model into an empty folder, and return the content of its session.json."""
     selection, context = resolution.selection, resolution.with_samples(request)
     winner = runnable_of(selection)
-    if winner.model.info.ort_format:
-        raise ModelError("an .ort model is made for one runtime already", "give the .onnx that it came from")
     progress("writing the model")
     read_unchanged(winner.model.files, lambda: _write_model(selection, winner, folder))
     written = Runnable(winner.model.stored_in(folder), winner.spec.for_derived_model()._replace(pin=None))

@@ -114,6 +114,8 @@ class _Adviser:
         pool = self._pool
         try:
             resolver, request = prepare(idea)
+            if not (resolver.may_measure or resolver.known(resolver.context(request))):
+                return self._reject(idea, "it is not cached, and nothing may be measured")
             selection = resolver.resolve(
                 request, lambda step: pool.progress(f"{idea.title}: {step}")
             ).selection

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from policy_engine import log
 from policy_engine.cache import artifacts
 from policy_engine.cache.keys import without_workload
-from policy_engine.cache.records import Record, Records
+from policy_engine.cache.records import Rank, Record, Records
 from policy_engine.cache.store import peek
 from policy_engine.registry.plugins import load_registry
 from policy_engine.resolver import lookup
@@ -54,7 +54,8 @@ class Cached(NamedTuple):
             return step
         if held.to_make and context.can_store_models:
             return lookup.Step.VERIFY
-        return lookup.Step.TUNE_THREADS if are_threads_due(held) else step
+        has_samples_for_threads = held.threads_due is not None and rank == Rank.REAL
+        return lookup.Step.TUNE_THREADS if has_samples_for_threads or are_threads_due(held) else step
 
 
 def are_threads_due(record: Record) -> bool:

@@ -98,6 +98,8 @@ def may_replace(new: Record, held: Record | None) -> bool:
     if new.winner or not winner:
         return True
     now = next(trial.status for trial in new.trials if trial.candidate == winner.candidate)
+    if now == Status.OVER_LIMIT and held.threads_due is not None:  # it met the limit on other cores
+        return True
     if now == Status.CRASHED:
         return new.rank == Rank.REAL > held.rank  # on inputs that it had not met
     return now not in (*INCONCLUSIVE, *PASSING, Status.OVER_LIMIT)

@@ -72,7 +72,11 @@ class Resolution(NamedTuple):
                 f"the decision for {name} is provisional: {why or 'a trial did not finish'}",
                 "run this again with --refresh on an idle machine, or raise the policy's `budget`",
             )
-        if record.trials and record.threads_due is None and not Records(self.resolver.store).has(record):
+        if record.threads_due is not None:
+            return PolicyEngineError(
+                f"the threads of {name} are not tuned here", "give --inputs, on an idle machine"
+            )
+        if record.trials and not Records(self.resolver.store).has(record):
             return PolicyEngineError(f"the decision for {name} is in no cache", "give a writable --cache-dir")
         return None
 
@@ -169,8 +173,7 @@ class Resolver:
         if self.options.force or plan.rule is None or not plan.measure.enabled or not plan.candidates:
             return by_rules(pinned(context), is_forced=bool(self.options.force))
         record = self._cached.best(context, any_workload or not context.workload.given)
-        is_unproven = record and record.threads_due is not None and plan.require.limits_time
-        return None if is_unproven and not self.may_measure else record
+        return None if record and _has_unproven_limits(context, record) else record
 
     def refresh(
         self,
@@ -186,9 +189,10 @@ class Resolver:
         from policy_engine.tuning.tuner import Tuner
 
         tuner = Tuner(deadline, progress, request.background)
-        return Refresh(context, self._cached, tuner, self.options.cache_size, request.refresh, stale).run(
-            held
-        )
+        refresh = Refresh(context, self._cached, tuner, self.options.cache_size, request.refresh, stale)
+        if _has_unproven_limits(context, record := refresh.run(held)):
+            return context.untried("the rule's limits on time could not be checked on these cores")
+        return record
 
     def select(
         self,
@@ -349,6 +353,10 @@ class _Opener(NamedTuple):
             self.selection
         )  # the caller opens the session, so this is the last sign of it
         return spec
+
+
+def _has_unproven_limits(context: Context, record: Record) -> bool:
+    return record.threads_due is not None and context.plan.require.limits_time
 
 
 def _has_python() -> bool:

@@ -7,7 +7,7 @@ from policy_engine.cache.records import Record, wait_after
 from policy_engine.cache.staging import Staging
 from policy_engine.errors import ModelError
 from policy_engine.model.timed_feeds import pick_timed
-from policy_engine.model.workload import Workload
+from policy_engine.model.workload import Workload, seed_feed
 from policy_engine.policy.limits import pick_winner
 from policy_engine.runtime.context import Context
 from policy_engine.tuning.artifacts import stored_model
@@ -52,9 +52,9 @@ def tune_threads(tuner: Tuner, context: Context, held: Record) -> Record | None:
     context = context.with_workaround(held.workaround)
     config = context.config_of(winner)
     plan = context.plan._replace(candidates=(context.candidate_of(config),))
-    alone = context._replace(plan=plan, workload=_timed_part(context.workload))
     tuner.progress(f"tuning the threads of {winner.candidate}, which was measured on other cores")
     try:
+        alone = context._replace(plan=plan, workload=_timed_part(context, held))
         with (
             Staging(context.store) as staging,
             WorkerPool(alone, tuner.deadline, tuner.progress) as pool,
@@ -77,13 +77,15 @@ def tune_threads(tuner: Tuner, context: Context, held: Record) -> Record | None:
     return _with_trials(context, record, tuned, replace(search.baseline, candidate=context.baseline.name))
 
 
-def _timed_part(workload: Workload) -> Workload:
-    """Return only the samples that are timed, since none is checked."""
-    if not workload.feeds:
-        return workload
-    indices, weights = pick_timed(workload.shapes, workload.weights)
-    feeds, shapes = [workload.feeds[at] for at in indices], [workload.shapes[at] for at in indices]
-    return workload._replace(feeds=feeds, shapes=shapes, weights=list(weights), expected=None)
+def _timed_part(context: Context, held: Record) -> Workload:
+    """Return the call's samples that are timed. Where it has none, seed some in the record's shapes."""
+    feeds, shapes, shares = context.workload.feeds, context.workload.shapes, context.workload.weights
+    if not feeds:
+        shapes, shares = held.key["input shapes"], held.key.get("weights")
+    indices, weights = pick_timed(shapes, shares)
+    timed = [{name: tuple(shape) for name, shape in shapes[at].items()} for at in indices]
+    feeds = [feeds[at] for at in indices] if feeds else [seed_feed(context.model.info, own) for own in timed]
+    return Workload(feeds, timed, None, guessed=(), given=True, weights=list(weights))
 
 
 def _with_trials(context: Context, record: Record, tuned: Trial, baseline: Trial) -> Record:

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from policy_engine.errors import PolicyEngineError
@@ -19,7 +19,7 @@ from policy_engine.facts.cgroups import available_memory, memory_limit
 from policy_engine.facts.hosts import LocalHost
 from policy_engine.model.watched_files import ModelChanged
 from policy_engine.threads import start_hidden
-from policy_engine.tuning.spawning import CannotStart, kill_with_parent, start, start_program
+from policy_engine.tuning.spawning import CannotStart, kill_with_parent, start
 from policy_engine.tuning.worker_calls import close_session
 from policy_engine.tuning.worker_main import GREETING
 from policy_engine.types.trial import Status
@@ -66,9 +66,9 @@ class WorkerError(Exception):
 class Worker:
     """Calls functions in another process. Only an explicit reply counts as success."""
 
-    def __init__(self, detached: bool = False, program: Sequence[str] = ()) -> None:
-        """`program` is a command that speaks as `worker_main` does, to run in its place."""
-        self._process = start_program(program) if program else start(detached)
+    def __init__(self, detached: bool = False, process: "subprocess.Popen[bytes] | None" = None) -> None:
+        """`process` is one that speaks as `worker_main` does, to take in place of a new one."""
+        self._process = process or start(detached)
         self._kill_handles = kill_with_parent(self._process.pid)
         self.is_closed = False
         self._is_idle = False  # it has answered its last call

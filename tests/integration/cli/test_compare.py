@@ -166,6 +166,7 @@ def test_goldens_that_do_not_fit_are_refused(tmp_path, path, content, message):
         (["old.onnx", "gone.onnx"], "cannot read the model"),
         (["old.onnx", "samples/1.npz"], "is not an ONNX model"),
         (["old.onnx", "old.onnx", "--max-slowdown", "-5%"], "is not a percentage"),
+        (["old.onnx", "old.onnx", "--max-slowdown", "0.1"], "with its sign"),
         (["old.onnx", "old.onnx", "--accuracy", "min_cosin: 1"], "did you mean 'min_cosine'"),
         (["old.onnx", "old.onnx", "--accuracy", "outputs: [z]"], "which the model does not have"),
         (["old.onnx", "--new-python", "no-such-python"], "is no program"),
@@ -195,3 +196,49 @@ def test_one_model_on_two_installations(tmp_path):
     status, result = compare("slow.onnx", "--new-python", python, "--max-slowdown", "5000%")
     assert (status, result["new"]["ort"]) == (0, "1.17.3")
     assert result["old"]["ort"] != "1.17.3"
+
+
+@pytest.mark.slow
+def test_a_slowdown_on_one_sample_of_many_is_seen(tmp_path):
+    graph = """g (float[n,3] x) => (float[n,3] y) {
+        top = ReduceMax<keepdims=0>(x)  is_rare = Greater(top, limit)
+        y = If(is_rare) <
+            then_branch = a () => (float[n,3] p) {
+                many = Expand(top, size)  sines = Sin(many)  one = ReduceMax<keepdims=0>(sines)
+                zero = Sub(one, one)  p = Add(x, zero) },
+            else_branch = b () => (float[n,3] q) { q = Identity(x) }> }"""
+    for name, limit in (("a", 99), ("b", 11)):
+        models.from_text(
+            tmp_path / f"{name}.onnx", graph, limit=np.float32(limit), size=np.int64([1000, 1000])
+        )
+    for index in range(1, 13):
+        np.savez(f"samples/{index}.npz", x=np.float32([[index, 2, 3]]))
+    status, result = compare("a.onnx", "b.onnx", "--max-slowdown", "200%")
+    assert (status, result["latency"]["status"]) == (1, "failed")
+
+
+def test_a_generative_model_is_judged_on_the_samples_that_get_no_text_too(untimed, tmp_path, monkeypatch):
+    monkeypatch.setattr("policy_engine.model.generation.MOST_TEXTS", 1)
+    graph = """g (int64[b,t] input_ids, float[b,p] past) => (float[b,t,9] logits, float[b,p] present) {
+        logits = Gather(table, input_ids)  present = Identity(past) }"""
+    table = np.float32(np.eye(9)[[0, 1, 2, 3, 4, 5, 6, 7, 8, 0]] * 50)
+    models.from_text(tmp_path / "a.onnx", graph, table=table)
+    models.from_text(tmp_path / "b.onnx", graph, table=np.vstack([table[:9], table[1:2]]))
+    for index, token in ((1, 1), (2, 9)):
+        np.savez(f"samples/{index}.npz", input_ids=np.int64([[token]]), past=np.zeros((1, 0), np.float32))
+    assert [compare("a.onnx", new, "--accuracy", "min_cosine: 0.9")[0] for new in ("a.onnx", "b.onnx")] == [
+        0,
+        1,
+    ]
+
+
+def test_where_nothing_is_checked_it_cannot_tell():
+    record()
+    assert compare("goldens", "near.onnx", "--accuracy", "false")[0] == 3
+
+
+def test_another_python_does_not_get_this_ones_path(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    (bare := tmp_path / "python").write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
+    bare.chmod(0o755)
+    assert "cannot run ONNX Runtime" in compare("old.onnx", "--new-python", bare)[1]

@@ -197,3 +197,10 @@ def test_a_real_winner_gives_the_originals_answers_in_node_and_java(export, tmp_
     for runtime in ("node", "java"):
         (got,), _ = other_runtimes.run_on(runtime, [written], feed, tmp_path)
         np.testing.assert_allclose(got, right, atol=1e-4)
+
+
+def test_settings_that_were_edited_are_kept(export, untimed, conv_model, tmp_path):
+    export(conv_model)
+    edited = settings(tmp_path / "out") | {"session": {"intra_op_num_threads": 3}}
+    (tmp_path / "out/session.json").write_text(json.dumps(edited))
+    assert (export(conv_model).exit_code, settings(tmp_path / "out")) == (2, edited)

@@ -8,6 +8,7 @@ import pytest
 from policy_engine import Engine, NoCandidateError
 from policy_engine.cache.cleanup import list_decisions, prune
 from policy_engine.cache.store import Store
+from policy_engine.model.workload import UnusableInputs
 from policy_engine.resolver.select import OTHER_CORES
 from policy_engine.tuning.benchmark import WorkerBenchmark
 from policy_engine.tuning.builder import ModelBuilder
@@ -124,3 +125,35 @@ def test_a_compiled_model_holds_the_weights_once(tmp_path, policy_of, cache_dir,
     model = models.dense(tmp_path / "dense.onnx", width=512)
     assert record_of(Engine(policy_of(["cpu"]), workers=1024).decide(model)).compiled
     assert sum(path.stat().st_size for path in cache_dir.rglob("*.bin")) < 1.02 * model.stat().st_size
+
+
+def test_without_samples_every_shape_is_timed_with_its_weight(start):
+    built = start(BUILDER, [FEED, {"x": np.ones((64, 3), np.float32)}]).decision
+    before, after = (
+        [(timed["shapes"], timed["weight"]) for timed in trial_of(decision, "small").by_shape]
+        for decision in (built, start(SERVER).decision)
+    )
+    assert after == before and len(after) == 2
+
+
+@pytest.fixture
+def unseedable(monkeypatch):
+    def refuse(*_):
+        raise UnusableInputs("no value can be made up")
+
+    monkeypatch.setattr("policy_engine.tuning.thread_tuning.seed_feed", refuse)
+
+
+def test_threads_that_need_samples_are_tuned_once_those_come(start, unseedable):
+    start(BUILDER, FEED)
+    assert OTHER_CORES in start(SERVER).decision.notes
+    assert OTHER_CORES not in start(SERVER, FEED).decision.notes
+
+
+def test_a_limit_on_time_is_not_taken_as_met_while_the_timing_is_put_off(start, unseedable):
+    rule = {"require": {"max_latency": "1s"}, "on_failure": "error"}
+    start(BUILDER, FEED, rule)
+    for _ in range(2):
+        with pytest.raises(NoCandidateError, match="could not be checked on these cores"):
+            start(SERVER, None, rule)
+    assert is_the_lossy_model(start(SERVER, FEED, rule))
