@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from policy_engine.tuning.accuracy import Outputs, RightAnswer
 from policy_engine.tuning.judge import Judge
 from policy_engine.tuning.stats import Rounds, latencies
-from policy_engine.wording import describe_bound, describe_figures, plural
+from policy_engine.wording import describe_bound, describe_figures
 
 PASSED, FAILED, INCONCLUSIVE, SKIPPED = "passed", "failed", "inconclusive", "skipped"
 # Student's t for 99% on both sides, by the number of pairs of processes.
@@ -53,9 +53,7 @@ def check_answers(judge: Judge, rights: Sequence[RightAnswer], answers: Sequence
             INCONCLUSIVE, f"the old model's {min(random)!r} varies from run to run. {remedy}", figures
         )
     shown = figures if judge.bound.is_budget else {"max_error": verdict.max_error}
-    return Check(
-        PASSED, f"within {bound} on {plural(len(rights), 'sample')}: {describe_figures(shown)}", figures
-    )
+    return Check(PASSED, f"within {bound}: {describe_figures(shown)}", figures)
 
 
 def pass_times(rounds: Rounds, groups: int, cores: float) -> tuple[float, float] | None:

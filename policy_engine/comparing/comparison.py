@@ -26,7 +26,7 @@ from policy_engine.types.plan import Accuracy
 from policy_engine.types.trial import Status
 
 FORMAT = 1
-_LEAST_ROUNDS, _PAIR_SECONDS, _MOST_GROUPS = 4, 0.8, 8
+_LEAST_ROUNDS, _PAIR_SECONDS, _MOST_GROUPS = 4, 0.8, 64
 _MOST_DISTURBED = 3  # pairs more than the calm ones
 _RANDOM_RUNS = 4  # to tell which sizes of a random output hold still
 
@@ -106,7 +106,7 @@ class Comparison:
             if decoder and texts and list(answers[0]) == list(rights[0].outputs):
                 # Only some samples get a text, so each one's own step is judged too.
                 steps = [
-                    (Text(index, right.feed, []), {name: right.outputs[name] for name in texts[0][1]})
+                    (Text(index, dict(right.feed), []), {name: right.outputs[name] for name in texts[0][1]})
                     for index, right in enumerate(rights)
                 ]
                 rights = [right_answer_to(*pair) for pair in (*steps, *texts)]
