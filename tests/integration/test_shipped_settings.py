@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from policy_engine import Engine, InferenceSession
-from tests.integration.resolver.test_transforms import FEED, applied, save
+from tests.integration.resolver.test_transforms import FEED, applied
 from tests.support import models, transforming
+from tests.support.models import with_ballast
 from tests.support.processes import eventually
 
 pytestmark = [pytest.mark.external, pytest.mark.usefixtures("shipped_settings")]
@@ -49,7 +50,7 @@ def test_a_busy_machine_shows_no_gain(decide, hogs):
 def test_a_live_session_is_tuned_at_idle_priority(tmp_path, install_plugin, policy_of, monkeypatch):
     install_plugin("transforming_plugin", transforming.SOURCE)
     monkeypatch.setenv("STANDIN_REWRITES", "lighten")
-    session = InferenceSession(save(tmp_path / "m.onnx"), engine=Engine(policy_of(["cpu"])))
+    session = InferenceSession(with_ballast(tmp_path / "m.onnx"), engine=Engine(policy_of(["cpu"])))
     session.run(None, FEED)
     job = eventually(lambda: session._ort_policy.tuning)
     assert os.sched_getscheduler(job._worker.pid) == os.SCHED_IDLE

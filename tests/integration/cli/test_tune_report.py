@@ -32,6 +32,7 @@ def test_latency_is_that_of_one_run_however_many_samples_there_are(conv_model, p
         ("cpu_time", "CPU time", " ms"),
     ],
 )
+@pytest.mark.slow
 def test_each_objective_shows_its_own_unit(conv_model, policy_of, tmp_path, objective, heading, figure):
     policy = policy_of(["cpu"], measure={"objective": objective})
     shown = cli("tune", conv_model, "--policy", policy, *ONE_THREAD, "--html", tmp_path / "page.html").stdout

@@ -11,9 +11,10 @@ import pytest
 from policy_engine import Engine, PolicyEngineWarning
 from policy_engine.tuning import worker
 from policy_engine.tuning.worker import Deadline, Worker
-from tests.integration.resolver.test_transforms import FEED, applied, save
+from tests.integration.resolver.test_transforms import FEED, applied
 from tests.support import transforming
 from tests.support.commands import start_python, statuses
+from tests.support.models import with_ballast
 from tests.support.processes import eventually
 
 pytestmark = pytest.mark.slow
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.slow
 def model(tmp_path, install_plugin, monkeypatch):
     install_plugin("transforming_plugin", transforming.SOURCE)
     monkeypatch.setenv("STANDIN_REWRITES", "lighten")
-    return save(tmp_path / "m.onnx")
+    return with_ballast(tmp_path / "m.onnx")
 
 
 def test_no_model_is_written_to_a_nearly_full_disk(model, policy_of, monkeypatch):

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 from policy_engine import Engine, InferenceSession
-from tests.integration.resolver.test_transforms import FEED, applied, save
+from tests.integration.resolver.test_transforms import FEED, applied
 from tests.support import transforming
 from tests.support.commands import command
+from tests.support.models import with_ballast
 
 pytestmark = pytest.mark.slow
 
@@ -26,7 +27,7 @@ def model(install_plugin, monkeypatch):
     monkeypatch.setenv("STANDIN_REWRITES", "lighten")
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)
-        (path := save(Path(folder, "m.onnx"), gain=GAIN)).chmod(0o644)
+        (path := with_ballast(Path(folder, "m.onnx"), gain=GAIN)).chmod(0o644)
         yield path
 
 

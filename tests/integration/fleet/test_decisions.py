@@ -16,9 +16,10 @@ from policy_engine.tuning.tuner import Tuner
 from policy_engine.types.declarations import Settings
 from policy_engine.types.trial import Status, Trial
 from tests.integration.fleet.conftest import policy
-from tests.integration.resolver.test_transforms import FEED, answer, applied, save
+from tests.integration.resolver.test_transforms import FEED, answer, applied
 from tests.support import standin, transforming
 from tests.support.commands import record_of, write_files
+from tests.support.models import with_ballast
 
 CHOSEN = Trial(candidate="cpu", provider="cpu", status=Status.CHOSEN, cost=1.0, latency_ms=1.0)
 
@@ -34,7 +35,7 @@ def known(engine, model):
 @pytest.fixture
 def model(fleet, tmp_path):
     write_files(tmp_path, {"p.yaml": policy("a")})
-    return save(tmp_path / "m.onnx")
+    return with_ballast(tmp_path / "m.onnx")
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import pytest
 
 from policy_engine import Engine, InferenceSession
 from policy_engine.live import background, pacing, sampler, scheduler
-from tests.integration.resolver.test_transforms import save
 from tests.support import transforming
+from tests.support.models import with_ballast
 from tests.support.processes import eventually
 
 FEED = {"x": np.float32([[1, 2, 3]])}
@@ -35,7 +35,7 @@ def model(tmp_path, install_plugin, monkeypatch):
     calm = "from policy_engine.tuning import stats; stats._DISTURBED = 2"
     install_plugin("transforming_plugin", f"{transforming.SOURCE}\n{calm}")
     monkeypatch.setenv("STANDIN_REWRITES", "lighten")
-    return save(tmp_path / "m.onnx")
+    return with_ballast(tmp_path / "m.onnx")
 
 
 @pytest.fixture

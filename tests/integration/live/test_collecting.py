@@ -9,8 +9,8 @@ import pytest
 
 from policy_engine import Engine, InferenceSession
 from policy_engine.live import sampler, scheduler
-from tests.integration.resolver.test_transforms import save
 from tests.support.commands import COMMAND, cli
+from tests.support.models import with_ballast
 from tests.support.processes import eventually
 
 pytestmark = pytest.mark.slow
@@ -26,7 +26,7 @@ for x in np.random.default_rng(0).random((90, 1, 3), np.float32):
 @pytest.fixture
 def policy(model, policy_of, tmp_path):
     """Its other model gives the same labels, and 95% takes 52 of them."""
-    save(tmp_path / "other.onnx", gain=(4, 6, 8), ballast=False)
+    with_ballast(tmp_path / "other.onnx", gain=(4, 6, 8), ballast=False)
     other = {"provider": "cpu", "model": "other.onnx", "accuracy": {"min_agreement": "95%"}}
     return lambda *prefer: policy_of(list(prefer), candidates={"other": other}, measure={"rewrite": False})
 

@@ -19,9 +19,9 @@ import pytest
 
 from policy_engine.cli.launcher import STARTUP
 from policy_engine.runtime.ort import IN_WORKER
-from tests.integration.resolver.test_transforms import save
 from tests.support import models
 from tests.support.commands import COMMAND, ROOT, cli, command
+from tests.support.models import with_ballast
 from tests.support.processes import eventually, parent_and_state
 
 PRELUDE = """
@@ -46,7 +46,7 @@ def plugins_can_import_tests(monkeypatch):
 
 @pytest.fixture
 def small(tmp_path):
-    return save(tmp_path / "small.onnx", ballast=False)
+    return with_ballast(tmp_path / "small.onnx", ballast=False)
 
 
 @pytest.fixture
@@ -193,7 +193,7 @@ def test_learn_tells_models_apart_and_says_what_it_left(tmp_path, by_rules, scra
     paths = []
     for gain, folder in enumerate(["bert", "a/twin", "b/twin", "read", "unused"], 1):
         (tmp_path / folder).mkdir(parents=True)
-        paths.append(save(tmp_path / folder / "model.onnx", gain=(gain,) * 3, ballast=False))
+        paths.append(with_ballast(tmp_path / folder / "model.onnx", gain=(gain,) * 3, ballast=False))
     code = """
         used, idle, bound, as_bytes, idle_bytes = sys.argv[1:]
         ask(InferenceSession(used)), ask(InferenceSession(used))

@@ -23,9 +23,9 @@ from tests.integration.live.steering import (
     neighbour,
     pool_of,
 )
-from tests.integration.resolver.test_transforms import save
 from tests.support import models
 from tests.support.commands import run_python
+from tests.support.models import with_ballast
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no decision is cached")
 
@@ -35,7 +35,7 @@ def deployed(tmp_path):
     """current/m.onnx is that of v1. The weights of v2 differ, and its graph is the same."""
     for version, gain in (("v1", (2, 3, 4)), ("v2", (7, 7, 7))):
         (tmp_path / version).mkdir()
-        path = save(tmp_path / version / "m.onnx", gain, ballast=False)
+        path = with_ballast(tmp_path / version / "m.onnx", gain, ballast=False)
         onnx.save(onnx.load(path), path, save_as_external_data=True, location="m.data", size_threshold=0)
     (tmp_path / "current").symlink_to("v1")
     (tmp_path / "next").symlink_to("v2")
@@ -153,7 +153,7 @@ def test_a_random_model_gets_no_switch_to_a_new_policys_choice(tmp_path, policy_
 
 def test_set_providers_opens_the_file_again_as_ort_does_and_ends_the_choosing(live, tuned, model):
     sessions = live(), onnxruntime.InferenceSession(model)
-    save(model, gain=(7, 7, 7))
+    with_ballast(model, gain=(7, 7, 7))
     for session in sessions:
         session.set_providers(["CPUExecutionProvider"])
         assert answer(session) == [[7, 14, 21]]

@@ -12,8 +12,8 @@ from policy_engine.live import background, checks, sampler
 from policy_engine.live.sampler import Samples, feed_size
 from policy_engine.tuning.worker import Worker
 from tests.integration.live.conftest import FEED, RIGHT, answer, is_rewritten, serve_until
-from tests.integration.resolver.test_transforms import save
 from tests.support import models
+from tests.support.models import with_ballast
 
 pytestmark = pytest.mark.slow
 
@@ -112,7 +112,7 @@ def test_a_trial_that_crashes_costs_the_tuning(live, policy_of):
 
 def test_a_session_keeps_its_model_when_the_file_is_replaced(live, model):
     session = live()
-    save(model, gain=(7, 7, 7))
+    with_ballast(model, gain=(7, 7, 7))
     assert (session.tune(), answer(session)) == (None, RIGHT)
 
 

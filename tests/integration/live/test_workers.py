@@ -28,9 +28,9 @@ from tests.integration.live.steering import (
     neighbour,
     pool_of,
 )
-from tests.integration.resolver.test_transforms import save
 from tests.support import models
 from tests.support.commands import ROOT, cli, command, record_of, start_python
+from tests.support.models import with_ballast
 from tests.support.processes import eventually
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no decision is cached")
@@ -247,7 +247,7 @@ def test_the_table_tells_models_apart_and_gives_the_reasons(tmp_path, policy_of)
     engine, sessions = Engine(policy_of(["cpu"], measure=False)), []
     for name in ("bert/model.onnx", "a/twin.onnx", "b/twin.onnx"):
         (tmp_path / name).parent.mkdir()
-        sessions.append(InferenceSession(save(tmp_path / name, ballast=False), engine=engine))
+        sessions.append(InferenceSession(with_ballast(tmp_path / name, ballast=False), engine=engine))
     answer(sessions[0])
     assert sessions[0]._sess
     text = cli("status", columns=250).stdout
@@ -279,7 +279,7 @@ def test_a_miss_under_cached_only_names_what_differs(live, tuned, policy_of):
 
 
 def test_a_miss_under_cached_only_says_that_the_model_changed(live, tuned, model, policy_of):
-    save(model, gain=(7, 7, 7))
+    with_ballast(model, gain=(7, 7, 7))
     with pytest.warns(PolicyEngineWarning, match="the model's content changed"):
         live(engine=cached_only(policy_of))
 
@@ -333,7 +333,7 @@ def test_learn_caches_that_the_program_is_faster_without_spinning(tmp_path, poli
             session.run(None, {"x": [[1.0, 2.0, 3.0]]})
             time.sleep(0.005)
     """
-    path, policy = save(tmp_path / "small.onnx", ballast=False), policy_of(["cpu"])
+    path, policy = with_ballast(tmp_path / "small.onnx", ballast=False), policy_of(["cpu"])
     learn(code, path, policy)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 2

@@ -15,9 +15,10 @@ from policy_engine.facts.cgroups import available_memory
 from policy_engine.facts.hosts import LocalHost
 from policy_engine.live import background
 from policy_engine.tuning.worker import Worker
-from tests.integration.resolver.test_transforms import FEED, applied, save
+from tests.integration.resolver.test_transforms import FEED, applied
 from tests.support import transforming
 from tests.support.commands import cli, start_python, statuses, trial_of
+from tests.support.models import with_ballast
 from tests.support.processes import eventually
 
 PATIENT = {"timeout": "10min", "budget": "30min"}
@@ -31,7 +32,7 @@ def heavy(tmp_path, install_plugin, monkeypatch):
     calm = "from policy_engine.tuning import stats; stats._DISTURBED = 2"
     install_plugin("transforming_plugin", f"{transforming.SOURCE}\n{calm}")
     monkeypatch.setenv("STANDIN_REWRITES", "lighten")
-    return save(tmp_path / "modèle.onnx")
+    return with_ballast(tmp_path / "modèle.onnx")
 
 
 def is_gone(pid):

@@ -12,9 +12,10 @@ import pytest
 from policy_engine import Engine
 from policy_engine.cache.records import Records
 from policy_engine.registry.plugins import load_registry
-from tests.integration.resolver.test_transforms import FEED, applied, save
+from tests.integration.resolver.test_transforms import FEED, applied
 from tests.support import transforming
 from tests.support.commands import record_of
+from tests.support.models import with_ballast
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.slow
 def start(tmp_path, install_plugin, policy_of, monkeypatch):
     install_plugin("transforming_plugin", transforming.SOURCE)
     monkeypatch.setenv("STANDIN_REWRITES", "lighten")
-    model, policy = save(tmp_path / "m.onnx"), policy_of(["cpu"])
+    model, policy = with_ballast(tmp_path / "m.onnx"), policy_of(["cpu"])
     return lambda **keywords: Engine(policy, workers=1024, **keywords).create_session(model, inputs=FEED)
 
 

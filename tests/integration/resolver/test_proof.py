@@ -9,9 +9,10 @@ import pytest
 
 from policy_engine import Engine, NoCandidateError, PolicyEngineWarning
 from policy_engine.tuning import artifacts
-from tests.integration.resolver.test_transforms import FEED, applied, save
+from tests.integration.resolver.test_transforms import FEED, applied
 from tests.support import models, transforming
 from tests.support.commands import statuses, trial_of
+from tests.support.models import with_ballast
 
 pytestmark = pytest.mark.slow
 
@@ -45,13 +46,13 @@ def test_a_large_value_hides_no_error_beside_it(tmp_path, policy_of, got, wanted
 
 @pytest.mark.parametrize("rewrite", ["positive-only", "one-row-only", "never-empty"])
 def test_a_rewrite_that_is_right_only_on_the_samples_is_not_taken(rewriting, tmp_path, rewrite):
-    session = rewriting(rewrite).create_session(save(tmp_path / "m.onnx"), inputs=FEED)
+    session = rewriting(rewrite).create_session(with_ballast(tmp_path / "m.onnx"), inputs=FEED)
     assert (applied(session), trial_of(session.decision, "cpu").variants) == ([], {rewrite: None})
 
 
 def test_a_loose_bound_does_not_excuse_a_wrong_rewrite(rewriting, tmp_path):
     engine = rewriting("positive-only", require={"accuracy": {"min_cosine": 0.99}})
-    assert applied(engine.create_session(save(tmp_path / "m.onnx"), inputs=FEED)) == []
+    assert applied(engine.create_session(with_ballast(tmp_path / "m.onnx"), inputs=FEED)) == []
 
 
 def test_a_provider_that_is_right_only_on_the_samples_is_rejected(policy_of, conv_model):
@@ -129,7 +130,7 @@ def test_a_quantized_models_answers_do_not_move(tmp_path, policy_of):
 def test_a_seeded_random_model_draws_what_plain_ort_draws(rewriting, tmp_path, monkeypatch):
     monkeypatch.setattr(artifacts, "_LEAST_GAIN", -1e9)
     monkeypatch.setattr(artifacts, "_LEAST_SHARE", -1e9)
-    model = onnx.load(path := save(tmp_path / "m.onnx"))
+    model = onnx.load(path := with_ballast(tmp_path / "m.onnx"))
     model.graph.node[0].output[0] = "quiet"
     model.graph.node.insert(1, onnx.parser.parse_node("scaled = RandomNormalLike(quiet)"))
     onnx.save(model, path)

@@ -219,7 +219,7 @@ def test_many_samples_are_all_checked_and_a_few_are_timed(policy_of, conv_model,
 def test_weights_decide_which_sizes_are_timed():
     shapes = [{"x": [size]} for size in range(1, 11)]
     assert pick_timed(shapes, [0.91, *[0.01] * 9]) == ((0, 9), pytest.approx((0.95, 0.05)))
-    assert pick_timed(shapes[:2], None) == ((0, 1), (1, 1))
+    assert pick_timed(shapes[:2], None) == ((0, 1), (0.5, 0.5))
 
 
 @pytest.mark.parametrize("weights", [[1], [1, -1], [0, 0], [1, float("nan")], "ab"])
