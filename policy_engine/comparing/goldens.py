@@ -59,7 +59,7 @@ def read_goldens(folder: str, feeds: Sequence[Feed]) -> tuple[Goldens, list[Righ
         if isinstance(version := document.get("version"), int) and version > FORMAT:
             raise ModelError(f"the goldens in {folder} have format {version}", "upgrade ort-policy")
         goldens = msgspec.convert(document, Goldens)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, msgspec.DecodeError) as error:
         raise ModelError(
             f"{folder} holds no sound {INDEX}: {getattr(error, 'strerror', error)}", _RECORD_AGAIN
         ) from None
