@@ -5,7 +5,6 @@ from typing import Any
 
 Key = Mapping[str, Any]
 WORKLOAD = ("input shapes", "expected outputs", "weights")
-CORES = ("CPU budget", "cpu.usable", "cpu.cores", "cpu.count")
 
 
 def without_workload(key: Key) -> Key:

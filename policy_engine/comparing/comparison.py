@@ -17,6 +17,7 @@ from policy_engine.model.workload import feeds_for_trials
 from policy_engine.registry.plugins import load_registry
 from policy_engine.runtime.context import Context
 from policy_engine.tuning.accuracy import Outputs, RightAnswer, right_answer
+from policy_engine.tuning.checker import RANDOM_RUNS
 from policy_engine.tuning.judge import Judge, right_answer_to
 from policy_engine.tuning.pool import Progress
 from policy_engine.tuning.stats import Block, Rounds
@@ -28,7 +29,6 @@ from policy_engine.types.trial import Status
 FORMAT = 1
 _LEAST_ROUNDS, _PAIR_SECONDS, _MOST_GROUPS = 4, 0.8, 64
 _MOST_DISTURBED = 3  # pairs more than the calm ones
-_RANDOM_RUNS = 4  # to tell which sizes of a random output hold still
 
 
 class _NewFails(Exception):
@@ -172,7 +172,7 @@ class Comparison:
         return [session.answer(feed) for feed in self._feeds]
 
     def _rights(self, session: PlainSession) -> list[RightAnswer]:
-        runs = _RANDOM_RUNS if self._context.model.info.is_random else 2
+        runs = RANDOM_RUNS if self._context.model.info.is_random else 2
         return [right_answer([session.answer(feed) for _ in range(runs)], feed) for feed in self._feeds]
 
     def _result(self, answers: Check, latency: Check) -> dict[str, Any]:

@@ -6,13 +6,14 @@ Their models and their proofs hold here. Their threads and their times do not.
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 
-from policy_engine.cache.keys import CORES, differences
+from policy_engine.cache.keys import differences
 from policy_engine.cache.records import Record
 from policy_engine.runtime.context import Context
 from policy_engine.runtime.settings import describe, layer, without, without_threads
 from policy_engine.types.declarations import Settings
 from policy_engine.types.trial import Trial
 
+_CORES = ("CPU budget", "cpu.usable", "cpu.cores", "cpu.count")
 _KIND_OF_CPU = ("cpu.model", "cpu.features")
 
 
@@ -20,7 +21,7 @@ def from_other_cores(context: Context, records: Iterable[Record]) -> Iterator[Re
     """Yield such records as this host's own, each with the threads that it would give an untuned session."""
     for record in records:
         computes_alike = record.instructions and record.instructions == context.instructions
-        may_differ = {*CORES, *(_KIND_OF_CPU if computes_alike else ())}
+        may_differ = {*_CORES, *(_KIND_OF_CPU if computes_alike else ())}
         changed = differences(record.key, context.key, any_workload=True)
         if changed and may_differ.issuperset(changed) and record.winner and record.rejected is None:
             here = context.with_workaround(record.workaround)

@@ -94,19 +94,22 @@ class Refresh(NamedTuple):
 
     def _tune_threads(self, held: Record) -> Record | None:
         """Return the record with this host's threads, or None where it has to be measured in full."""
-        context = self.context if self.context.workload.feeds else on_shapes_of(held, self.context)
-        record = tune_threads(self.tuner, self._for_trials(context, held.pinned), held)
+        record = tune_threads(self.tuner, self._as_measured(held), held)
         if record:
             self._refuse_changed(record, held)
-            Records(context.store).save(record)
+            Records(self.context.store).save(record)
         return record
 
     def _rebuild(self, held: Record) -> Record:
         """Make a record's models again. It keeps its time, by which a fleet knows one measurement."""
-        context = self.context if self.context.workload.feeds else on_shapes_of(held, self.context)
-        changes = self.tuner.rebuild(self._for_trials(context, held.pinned), held)
+        changes = self.tuner.rebuild(self._as_measured(held), held)
         self._refuse_changed(held._replace(**changes), held)
-        return self._replacing(held, Records(context.store).amend(held, **changes))
+        return self._replacing(held, Records(self.context.store).amend(held, **changes))
+
+    def _as_measured(self, held: Record) -> Context:
+        """Return the context for trials of a record's own winner, on its shapes if the call has no sample."""
+        context = self.context if self.context.workload.feeds else on_shapes_of(held, self.context)
+        return self._for_trials(context, held.pinned)
 
     def _for_trials(self, context: Context, may_pin: bool = True) -> Context:
         if known := known_workaround(self.cached.near(context, any_workload=True), context.key):

@@ -25,7 +25,7 @@ from policy_engine.types.trial import Status, Trial
 _SHARE_OF_TIMEOUT = 0.25  # for one session's variations
 _NOT_JUDGED = RightAnswer({}, {})  # it keeps a sample's place, so that messages number the others rightly
 _LEAST_OF_TRAFFIC = 8  # items for a cosine, where nobody chose the samples
-_RANDOM_RUNS = 4  # to tell which sizes of a random output hold still
+RANDOM_RUNS = 4  # to tell which sizes of a random output hold still
 
 
 class Checker:
@@ -159,7 +159,7 @@ class Checker:
             )
 
     def _answer_of_original(self, session: RemoteSession, feed: Feed) -> RightAnswer | None:
-        count = _RANDOM_RUNS if self.reference.is_random else 1
+        count = RANDOM_RUNS if self.reference.is_random else 1
         runs = [session.call(worker_calls.try_answer, feed) for _ in range(count)]
         return None if any(run is None for run in runs) else right_answer(runs, feed)
 

@@ -11,14 +11,14 @@ from policy_engine.tuning.stats import TIE
 from policy_engine.types.plan import Require
 from policy_engine.types.trial import Status, Trial
 
-MOST_PAIRS = 3
-BEYOND_LUCK = 0.7  # a product of the pairs' costs that no luck of the processes reaches
+_MOST_PAIRS = 3
+_BEYOND_LUCK = 0.7  # a product of the pairs' costs that no luck of the processes reaches
 
 
-def needs_another(pairs: Sequence[Trial]) -> bool:
-    """Return whether the pairs so far show a gain that may yet be luck."""
-    may_be_luck = math.prod(pair.cost or 1 for pair in pairs) >= BEYOND_LUCK
-    return all(map(_is_gain, pairs)) and may_be_luck and len(pairs) < MOST_PAIRS
+def needs_another(costs: Sequence[float]) -> bool:
+    """Return whether the costs of the pairs so far show a gain that may yet be luck."""
+    may_be_luck = math.prod(costs) >= _BEYOND_LUCK
+    return all(cost < 1 - TIE for cost in costs) and may_be_luck and len(costs) < _MOST_PAIRS
 
 
 def restated(

@@ -1,13 +1,12 @@
 """Times any two ways to run a model against each other, outside a search."""
 
-import math
 from statistics import geometric_mean
 from typing import NamedTuple
 
 from policy_engine.runtime.context import Runnable
 from policy_engine.tuning import worker_calls
 from policy_engine.tuning.accuracy import Outputs
-from policy_engine.tuning.confirmation import BEYOND_LUCK, MOST_PAIRS
+from policy_engine.tuning.confirmation import needs_another
 from policy_engine.tuning.pool import WorkerPool
 from policy_engine.tuning.stats import TIE, relative_cost
 from policy_engine.tuning.timer import SHORTEST_WIN, Timer
@@ -26,7 +25,7 @@ def time_in_pairs(pool: WorkerPool, ours: Runnable, other: Runnable) -> Paired:
     """Time them in new processes, again while a gain may be luck. Raises WorkerError."""
     plan, costs = pool.context.plan, list[float]()
     timer = Timer(plan.measure, plan.require, pool.context.facts, pool.timed, background=False)
-    while True:
+    while needs_another(costs):
         with pool.open(*other) as theirs, pool.open(*ours) as own:
             runners = [session.warm_up(pool.feeds).runner(pool.timed) for session in (own, theirs)]
             rounds = timer.compare(runners[0], runners[1], [1 - TIE], SHORTEST_WIN)
@@ -36,6 +35,4 @@ def time_in_pairs(pool: WorkerPool, ours: Runnable, other: Runnable) -> Paired:
                 return Paired(None, False, own.answers, theirs.answers)
             else:
                 costs.append(relative_cost(rounds, plan.measure.objective, took_turns=True))
-        is_gain = costs[-1] < 1 - TIE
-        if not is_gain or math.prod(costs) < BEYOND_LUCK or len(costs) == MOST_PAIRS:
-            return Paired(geometric_mean(costs), is_gain, own.answers, theirs.answers)
+    return Paired(geometric_mean(costs), costs[-1] < 1 - TIE, own.answers, theirs.answers)

@@ -312,7 +312,7 @@ class Search:
         """Return a trial for each new pair of processes, and whether any was disturbed."""
         pairs: list[Trial] = []
         is_disturbed = False
-        while confirmation.needs_another(pairs):
+        while confirmation.needs_another([cost_of(pair) or 1 for pair in pairs]):
             if self._is_late(0):
                 return [
                     Trial.untried(self._context.candidate_of(config), Status.SKIPPED, "the budget ran out")

@@ -174,11 +174,12 @@ def device_memory() -> DeviceMemory | None:
 
 def peak_memory() -> int:
     # getrusage would report the parent's peak on Linux, where it survives exec.
-    if sys.platform != "win32" and not usage.peak_memory(os.getpid()):
+    peak = usage.peak_memory(os.getpid())
+    if sys.platform != "win32" and not peak:
         import resource
 
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return usage.peak_memory(os.getpid()) or 0
+    return peak or 0
 
 
 def spare_the_disk(folder: str) -> None:
