@@ -2,6 +2,7 @@
 
 import subprocess
 import threading
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from random import Random
@@ -13,7 +14,16 @@ from benchmarks.report import targets
 from benchmarks.tooling import host_facts
 from policy_engine.fleet import reports
 from policy_engine.fleet.manifest import bucket
-from tests.support.fleet_simulation import outcome, report, rollout
+from tests.support.fleet_simulation import (
+    CRASH_LOOP,
+    SLOWER,
+    TAIL,
+    UNTESTED,
+    outcome,
+    report,
+    rollout,
+    traffic,
+)
 
 HOSTS, SIMULATIONS = 100_000, 200
 
@@ -47,7 +57,9 @@ def write_reports(folder, count):
     folder.mkdir()
     for host in map(str, range(count)):
         release = "r2" if bucket(host, "r2") < 0.05 else "r1"
-        written = report("", release, outcome(random.lognormvariate(2, 0.2)), facts=host_facts(random))
+        latency = random.lognormvariate(2, 0.2)
+        served = traffic(latency, runs={latency * 1.2**step: 2**12 >> step for step in range(12)})
+        written = report("", release, outcome(latency), facts=host_facts(random), traffic=served)
         (folder / reports.file_name(host)).write_bytes(reports.to_bytes(written))
     return folder
 
@@ -80,13 +92,26 @@ def run(scratch):
 
 
 def rollouts():
-    slower = [rollout(seed, 1.3) for seed in range(SIMULATIONS)]
+    def simulate(fault, ticks=6):
+        with ProcessPoolExecutor() as pool:
+            return list(pool.map(partial(rollout, fault=fault, ticks=ticks), range(SIMULATIONS)))
+
+    def promoted(ends):
+        return sum(move.action == "promote" for move, _ in ends)
+
     caught = sum(
-        move.action == "withdraw" and "chip0:" in move.reason and share < 0.5 for move, share in slower
+        move.action == "withdraw" and "chip0:" in move.reason and share < 0.5
+        for move, share in simulate(SLOWER)
     )
-    unchanged = [rollout(seed, 1)[0].action for seed in range(SIMULATIONS)]
+    unchanged = [move.action for move, _ in simulate(None)]
     return [
         ("30% regressions in one class not withdrawn before the last step, of 200", SIMULATIONS - caught, 10),
+        ("Tail regressions in one class promoted, of 200", promoted(simulate(TAIL)), 10),
+        ("Crash loops in one class promoted, of 200", promoted(simulate(CRASH_LOOP)), 0),
+        *(
+            (f"Promoted with one class untested ({fault}), of 200", promoted(simulate(fault, ticks=2)), 0)
+            for fault in UNTESTED
+        ),
         ("Unchanged releases withdrawn, of 200", unchanged.count("withdraw"), 10),
         ("Unchanged releases left waiting, of 200", unchanged.count("wait"), 10),
     ]

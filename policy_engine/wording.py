@@ -35,6 +35,14 @@ def format_duration(milliseconds: float) -> str:
     return f"{milliseconds:.3g} ms" if milliseconds < 999 else f"{format_figure(milliseconds / 1000, 3)} s"
 
 
+def format_age(seconds: float) -> str:
+    """Return a long span of time, roughly."""
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * length:
+            return plural(round(min(seconds / length, 1e9)), unit)
+    return plural(round(seconds), "second")
+
+
 def format_size(size: int) -> str:
     for unit, factor in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if size >= factor:

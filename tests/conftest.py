@@ -15,8 +15,9 @@ from tests.support.skips import pytest_make_collect_report, pytest_runtest_maker
 @pytest.fixture(autouse=True)
 def cache_dir(tmp_path, tmp_path_factory, monkeypatch):
     """Every test starts with an empty cache and none of the user's settings."""
-    for name in [name for name in os.environ if name.startswith("ORT_POLICY")]:
+    for name in [name for name in os.environ if name.startswith(("ORT_POLICY", "AWS_"))]:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")  # so that no test can reach a metadata address
     folder = tmp_path / "cache"
     monkeypatch.setenv("ORT_POLICY_CACHE_DIR", str(folder))
     monkeypatch.setenv(

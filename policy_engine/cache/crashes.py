@@ -97,8 +97,8 @@ def _read_if_dead(path: str) -> Iterator[tuple[str, int, str]]:
 
 @contextlib.contextmanager
 def _locked(path: str) -> Iterator[None]:
-    """Hold a lock file, and remove it afterwards. Raises OSError if someone else holds it."""
-    with _try_lock(path):
+    """Hold a lock file, as `try_lock` does, and remove it afterwards."""
+    with try_lock(path):
         try:
             yield
         finally:
@@ -106,7 +106,8 @@ def _locked(path: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _try_lock(path: str) -> Iterator[None]:
+def try_lock(path: str) -> Iterator[None]:
+    """Hold a lock file. Raises OSError if someone else holds it."""
     if sys.platform == "win32":
         from filelock import FileLock
 

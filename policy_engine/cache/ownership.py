@@ -12,7 +12,7 @@ HASH, _RANDOM = "[0-9a-f]{32}", r"\.[0-9a-f]{12}"
 _DOCUMENT = rf"(decisions/{HASH}/|memos/[a-z]+-|releases/[^/]+/({HASH}/)?|crashes/){HASH}\.json"
 _UNFINISHED = (
     rf"{_DOCUMENT}{_RANDOM}\.tmp|crashes/{HASH}{_RANDOM}\.opening(\.lock)?"
-    rf"|releases/[^/]+/{HASH}/{HASH}\.json\.lock"
+    rf"|releases/[^/]+/{HASH}/({HASH}\.json\.lock|[0-9a-f]{{12}}\.serving)"
 )
 _COMPILED_FOLDER = r"[0-9a-f]{24}(\.tmp)?"
 # What ORT and its providers call the parts of a compiled model.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from policy_engine.cache.digests import digest
 from policy_engine.cache.ownership import own_files
+from policy_engine.cache.starts import Starts, has_started, note_start, read_starts
 from policy_engine.cache.store import Store, list_folder, make_folders, modified, remove_files
 from policy_engine.cache.traffic_stats import TrafficStats
 
@@ -38,12 +39,22 @@ class ReleaseLog(NamedTuple):
             self.store.write(name, entry, quiet=True)
         keep(self.store, self.release)
 
+    def note_start(self) -> None:
+        """Count this process as a service's, and watch how it ends."""
+        if self.host:
+            note_start(self.store, self._folder, self.host)
+
+    def starts(self, restarted: float = 0) -> Starts:
+        return read_starts(self.store, self._folder, restarted)
+
     def count(self, stats: TrafficStats) -> bool:
         """Add traffic to the totals. Return False where another worker is doing so, or it cannot be done."""
         import filelock  # slow to import, and a start from the cache counts nothing
 
         if not (self.host and (root := self.store.writable_root())):
             return False
+        if not has_started(self.host):  # a worker that was forked with its session open
+            self.note_start()
         name = self._name("traffic", stats.model, stats.model_id)
         with contextlib.suppress(OSError, NotImplementedError):  # filelock's Timeout is an OSError
             make_folders(root, os.path.dirname(name))

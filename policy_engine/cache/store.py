@@ -33,7 +33,7 @@ class Store:
 
     def __init__(self, folders: Sequence[str]) -> None:
         self.folders = tuple(folders)
-        self._distrusted: set[str] = set()
+        self.distrusted: dict[str, str] = {}  # the folders that it has ignored, each with the reason
         self._warned = False
         self._entries: dict[str, dict[str, Any]] = {}
         self._unsaved: set[str] = set()
@@ -130,13 +130,13 @@ class Store:
         if not hasattr(os, "geteuid"):
             return True
         if folder.st_mode & stat.S_IWOTH:
-            fault = "anyone can write to it; run chmod o-w on it if you trust its content"
+            fault = "anyone can write to it; if you trust it, run chmod o-w or mount it with mode 0755"
         elif {link.st_uid, folder.st_uid} - {0, os.geteuid()}:
             fault = "it belongs to neither this user nor root"
         else:
             return True
-        if root not in self._distrusted:
-            self._distrusted.add(root)
+        if root not in self.distrusted:
+            self.distrusted[root] = fault
             log.warn(f"ignoring the cache {root}: {fault}")
         return False
 

@@ -46,13 +46,15 @@ def read_hosts(source: str, timeout: float, vocabulary: Vocabulary) -> Iterator[
 def _reported(url: str, timeout: float, vocabulary: Vocabulary) -> Iterator[Host | str]:
     need_extra()
     try:
-        for report in read_reports(url, timeout, vocabulary):
-            yield _host_of(report) if report else "its report is malformed"
+        for name, report in read_reports(url, timeout, vocabulary):
+            yield _host_of(report, name + reports.SUFFIX)
     except FleetError as error:  # its exit status would read as a difference
         raise PolicyError(error.message, error.help) from None
 
 
-def _host_of(report: reports.Report) -> Host:
+def _host_of(report: reports.Report | reports.Unreadable, path: str) -> Host | str:
+    if isinstance(report, reports.Unreadable):
+        return f"{path} is malformed"
     return Host(report.facts, [decision.model for decision in report.decisions or report.previous_decisions])
 
 
@@ -63,8 +65,7 @@ def _in_folder(folder: str, vocabulary: Vocabulary) -> Iterator[Host | str]:
     for path in files_under(folder, (".json", *YAML)):
         try:
             if path.endswith(reports.SUFFIX):
-                report = reports.parse_report(read_source(path), vocabulary)
-                yield _host_of(report) if report else f"{path} is malformed"
+                yield _host_of(reports.parse_report(read_source(path), vocabulary), path)
             else:
                 facts = load_facts(path, vocabulary)
                 news = {name: value for name, value in facts.items() if checked.get(name) != value}

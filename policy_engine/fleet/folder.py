@@ -16,6 +16,7 @@ from policy_engine.cache.store import files_under, modified, peek, remove_files
 from policy_engine.cache.traffic_stats import TrafficStats
 from policy_engine.errors import FleetError, PolicyEngineError
 from policy_engine.fleet.manifest import Release, sha256
+from policy_engine.fleet.reports import without_output
 from policy_engine.policy.sources import POINTER, RELEASE_FILE, ROOT_FILE, host_of, pointed_to
 
 FORMAT = 1
@@ -29,6 +30,15 @@ class Window(msgspec.Struct):
 
     of: tuple[str, str]  # the canary's name, and the folder in force
     before: list[TrafficStats]  # the totals at that time
+    since: float = 0  # that time
+
+
+class Setback(msgspec.Struct):
+    """The last time that a release was undone on this host."""
+
+    count: int  # of such times
+    time: float
+    sequence: int  # of the manifest then
 
 
 class State(msgspec.Struct):
@@ -51,6 +61,8 @@ class State(msgspec.Struct):
     unannounced: str | None = None  # --on-change has yet to succeed for it
     unchecked: str | None = None  # --health has yet to pass
     unhealthy: dict[str, str] = msgspec.field(default_factory=dict)  # with the cause
+    setbacks: dict[str, Setback] = msgspec.field(default_factory=dict)
+    switched_at: float = 0
     # These are for reports.
     models: tuple[str, ...] = ()
     window: Window | None = None
@@ -174,7 +186,10 @@ class Folder:
                 data = json.loads(path.read_bytes())
                 if data["version"] > FORMAT:
                     raise FleetError(f"{path} has the newer format {data['version']}", "upgrade ort-policy")
-                return msgspec.convert(data, State)
+                state = msgspec.convert(data, State)
+                state.cause = state.cause and without_output(state.cause)
+                state.unhealthy = {name: without_output(cause) for name, cause in state.unhealthy.items()}
+                return state
         return State(FORMAT, sequence=0)
 
     def _write(self, path: Path, data: bytes) -> None:

@@ -19,6 +19,7 @@ FORMAT = 1
 MAX_MANIFEST_BYTES = 2**20
 MAX_RELEASE_BYTES = 32 * 2**20
 MAX_MESSAGE = 1000  # characters
+CLOCK_SKEW = 900.0  # seconds by which the clocks of a store and its publishers may differ, as on S3
 
 Name = Annotated[str, Meta(pattern=r"^r[0-9]{1,15}\Z")]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
@@ -63,7 +64,7 @@ class Canary(Struct, frozen=True):
 class Change(Struct, frozen=True):
     """The command that wrote a manifest."""
 
-    action: str  # publish, widen, promote, withdraw, rollback or renew
+    action: str  # publish, widen, promote, withdraw, rollback, renew, pause or resume
     release: str | None = None  # the one that it gave out or took back
     time: Time | None = None
     user: str | None = None
@@ -81,6 +82,7 @@ class Manifest(Struct, frozen=True):
     undone: tuple[Name, ...] = ()  # the releases that were withdrawn or rolled back, the last one first
     epoch: int = 0  # when the store started afresh, in milliseconds since 1970; 0 if that is not known
     change: Change | None = None
+    paused: bool = False  # `advance` neither widens nor promotes
 
     @property
     def offered(self) -> dict[str, Release]:
@@ -110,7 +112,7 @@ class Manifest(Struct, frozen=True):
     @property
     def summary(self) -> str:
         canary = f", and {self.canary.release.name} goes to {self.canary.audience}" if self.canary else ""
-        return f"{self.stable.name} is stable{canary}"
+        return f"{self.stable.name} is stable{canary}" + (" (paused)" if self.paused else "")
 
     def __str__(self) -> str:
         return f"Sequence {self.sequence}: {self.summary}; it expires on {self.expires:%Y-%m-%d %H:%M} UTC."

@@ -4,6 +4,7 @@ import contextlib
 import getpass
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 
 from msgspec.structs import replace
 from securesystemslib.signer import Signer
@@ -12,6 +13,7 @@ from policy_engine import log
 from policy_engine.errors import FleetError, PolicyEngineError
 from policy_engine.fleet import rollout, trust
 from policy_engine.fleet.manifest import (
+    CLOCK_SKEW,
     MAX_MANIFEST_BYTES,
     MAX_MESSAGE,
     MAX_RELEASE_BYTES,
@@ -23,6 +25,7 @@ from policy_engine.fleet.manifest import (
 )
 from policy_engine.fleet.release_store import MANIFEST, ReleaseStore, archive_path
 from policy_engine.fleet.storage import Damaged
+from policy_engine.wording import format_age
 
 
 class Publisher:
@@ -59,6 +62,31 @@ class Publisher:
             fault = "a manifest older than its history" if self._found else "no release yet"
             raise FleetError(f"the store {self._storage.name} has {fault}", "publish one to every host first")
         return self._found
+
+    @cached_property
+    def clock_fault(self) -> str | None:
+        """How this machine's clock differs from the store's, if that is enough to matter."""
+        with contextlib.suppress(FleetError):  # an undo must not depend on it
+            if abs(skew := self._storage.clock_skew()) > CLOCK_SKEW:
+                side = "ahead of" if skew > 0 else "behind"
+                return f"this machine's clock is {format_age(abs(skew))} {side} the store's"
+        return None
+
+    @property
+    def step_began(self) -> float | None:
+        """When the canary reached its width. None where the manifest has no time that can be true."""
+        canary, change = self.current.canary, self.current.change
+        if not (canary and canary.since) or (canary.since - self._now).total_seconds() > CLOCK_SKEW:
+            return None
+        # A publisher whose clock was behind must not shorten the step.
+        stored = self._fetched and self._fetched.modified
+        if stored and stored <= self._now.timestamp() and change and change.time == canary.since:
+            return stored if stored > canary.since.timestamp() + CLOCK_SKEW else canary.since.timestamp()
+        return canary.since.timestamp()
+
+    @property
+    def is_due_for_renewal(self) -> bool:
+        return rollout.is_due_for_renewal(self.current, self._now, self._expires - self._now)
 
     def publish(
         self,
@@ -138,6 +166,10 @@ class Publisher:
     def renew(self, message: str | None = None) -> Manifest:
         return self._commit(self.current, message)
 
+    def set_paused(self, paused: bool, message: str | None = None) -> Manifest:
+        current = self.current
+        return current if current.paused == paused else self._commit(replace(current, paused=paused), message)
+
     def _began_as_canary(self, name: str) -> bool:
         origin = self._store.origin(name, self.current)
         return bool(origin and origin.canary)
@@ -169,6 +201,10 @@ class Publisher:
         return False
 
     def _commit(self, manifest: Manifest, message: str | None) -> Manifest:
+        if self.clock_fault:
+            log.warn(
+                f"{self.clock_fault}, so the manifest's times may be wrong: set it, and run `fleet renew`"
+            )
         manifest = replace(manifest, sequence=self._sequence, expires=self._expires)
         if not self._found or self._is_replayed or self._is_behind:
             epoch = max(int(self._now.timestamp() * 1000), self._found.epoch + 1 if self._found else 0)

@@ -1,6 +1,7 @@
 """Brings one host to the release that the store has for it. Every step can be killed and run again."""
 
 import contextlib
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,11 +12,13 @@ from securesystemslib.signer import Key
 
 from policy_engine import log
 from policy_engine.cache import release_log
+from policy_engine.cache.records import wait_after
 from policy_engine.cache.store import Store
-from policy_engine.errors import FleetError
+from policy_engine.errors import FleetError, PolicyEngineError
 from policy_engine.fleet import contents, reports, trust
 from policy_engine.fleet.commands import run_command
-from policy_engine.fleet.folder import Folder, release_name
+from policy_engine.fleet.folder import Folder, Setback, release_name
+from policy_engine.fleet.keys import load_trusted
 from policy_engine.fleet.manifest import Manifest, Release
 from policy_engine.fleet.release_store import ReleaseStore
 from policy_engine.fleet.reporter import HostReporter
@@ -23,6 +26,11 @@ from policy_engine.fleet.storage import Damaged, Storage
 from policy_engine.types.declarations import Facts, Vocabulary
 
 _MOST_SERVED = 20
+_UNVERIFIED = "verification failed"
+
+
+class _Unverified(FleetError):
+    """A release failed --verify. The text may quote the inputs, so it stays on the host."""
 
 
 @dataclass(kw_only=True)
@@ -30,7 +38,7 @@ class Pull:
     """One run of `fleet pull`."""
 
     store: str
-    keys: Sequence[Key]
+    trust: Sequence[str]  # files and folders of public keys
     folder: Folder
     host_id: str
     vocabulary: Vocabulary
@@ -47,6 +55,8 @@ class Pull:
 
     def run(self) -> tuple[str, bool]:
         """Return the release now in force, and whether it is new."""
+        if not self.folder.current:
+            _ = self._keys  # first, so that a mistyped key makes no folder
         with self.folder.locked(self.timeout):
             before = self.folder.current
             try:
@@ -54,9 +64,18 @@ class Pull:
                     release = self._update()
                 finally:  # a store that is down must not put off the undo of the last switch
                     self._settle()
+            except Exception as error:
+                self._reporter.pull_error = _public_words(error)
+                raise
             finally:
                 self._report()
             return release.name, release.folder != before
+
+    @cached_property
+    def _keys(self) -> Sequence[Key]:
+        keys = load_trusted(self.trust)
+        self._reporter.key_ids = [key.keyid for key in keys]
+        return keys
 
     @cached_property
     def _facts(self) -> Facts:
@@ -72,7 +91,8 @@ class Pull:
         return any(contents.fits({**self._facts, **own}, self.vocabulary, match) for own in models or [{}])
 
     def _update(self) -> Release:
-        folder, store = self.folder, ReleaseStore(Storage(self.store, self.timeout), self.keys)
+        folder, keys = self.folder, self._keys
+        store = ReleaseStore(Storage(self.store, self.timeout), keys)
         verified, state = store.current(), folder.state
         manifest, seen = verified.manifest, trust.Seen(state.sequence, state.digest, state.epoch, state.floor)
         accepted = trust.check_fresh(verified, seen, self.min_sequence, datetime.now(UTC))
@@ -80,9 +100,8 @@ class Pull:
             self._note_refusal(None)
         folder.remember(**accepted._asdict(), canary=manifest.canary and manifest.canary.release.name)
         release, host = manifest.release_for(self.host_id, self._fits), reports.host_hash(self.host_id)
-        if release.folder != folder.current and (cause := state.unhealthy.get(release.folder)):
-            self._note_refusal(release.name, cause)
-            raise FleetError(f"{release.name} was undone on this host: {cause}", "publish a new release")
+        if release.folder != folder.current and release.folder in state.unhealthy:
+            self._try_again_when_due(release, manifest)
         held = folder.held(release)
         if release.folder == folder.current and held and folder.host_of(release) == host:
             self._note_refusal(None)
@@ -101,6 +120,19 @@ class Pull:
             self._switch(release, manifest)
         self._note_refusal(None)
         return release
+
+    def _try_again_when_due(self, release: Release, manifest: Manifest) -> None:
+        """Raise until a release that was undone here has waited its time, or the manifest has changed."""
+        unhealthy = dict(self.folder.state.unhealthy)
+        cause, setback = unhealthy.pop(release.folder), self.folder.state.setbacks.get(release.folder)
+        is_same_manifest = setback and setback.sequence == manifest.sequence
+        if setback and is_same_manifest and abs(time.time() - setback.time) < wait_after(setback.count):
+            self._note_refusal(release.name, cause)
+            due = datetime.fromtimestamp(setback.time + wait_after(setback.count), UTC)
+            help = f"it is tried again from {due:%Y-%m-%d %H:%M} UTC, or as soon as the manifest changes"
+            raise FleetError(f"{release.name} was undone on this host: {cause}", help)
+        self._reporter.release_log(release.folder).forget()  # so that a service has to take it up anew
+        self.folder.remember(unhealthy=unhealthy)
 
     def _note_refusal(self, name: str | None, cause: str | None = None) -> None:
         """End an adoption, with the name of the release if it was refused."""
@@ -125,7 +157,11 @@ class Pull:
             release_log.keep(self.cache, previous)
         unchecked = release.folder if self.health and release.folder not in served else None
         folder.remember(
-            previous=previous, served=served[:_MOST_SERVED], unannounced=release.folder, unchecked=unchecked
+            previous=previous,
+            served=served[:_MOST_SERVED],
+            unannounced=release.folder,
+            unchecked=unchecked,
+            switched_at=time.time(),
         )
         folder.switch(release)
 
@@ -140,10 +176,9 @@ class Pull:
                     f"{release.name} has served here before, so it is installed despite this: {error.message}"
                 )
                 return
-            # Without the error's own text, which may quote the inputs.
-            self._note_refusal(release.name, "verification failed")
+            self._note_refusal(release.name, _UNVERIFIED)
             self._reporter.release_log(release.folder).forget()
-            raise
+            raise _Unverified(error.message, error.help) from None
 
     def _settle(self) -> None:
         """Tell the service of the last switch, check its health, and undo the switch if that fails."""
@@ -156,7 +191,7 @@ class Pull:
         is_awaited = is_on_trial and self._reporter.awaits_live_sessions()
         cause = folder.state.unhealthy.get(current)  # where a pull was killed as it undid this
         if not cause and self.health and is_on_trial:
-            fault = run_command(self.health, quote_output=True)
+            fault = run_command(self.health)
             cause = fault and f"--health {fault}"
         if cause:
             self._undo(current, cause)
@@ -171,7 +206,10 @@ class Pull:
     def _announce(self) -> str | None:
         """Run --on-change, until it has succeeded once for the release in force. Return what went wrong."""
         is_due = self.folder.state.unannounced == self.folder.current
-        fault = run_command(self.on_change) if self.on_change and is_due else None
+        fault = None
+        if self.on_change and is_due:
+            self._reporter.before_restart()
+            fault = run_command(self.on_change)
         if is_due and not fault:
             self.folder.remember(unannounced=None)
         return fault
@@ -184,7 +222,10 @@ class Pull:
             help = "this host has no earlier release to return to"
             raise FleetError(f"{name} is in force, but {cause}", help)
         unhealthy = [*folder.state.unhealthy.items(), (current, cause)][-_MOST_SERVED:]
-        folder.remember(unhealthy=dict(unhealthy), unannounced=good.folder)
+        earlier = folder.state.setbacks.get(current)
+        setback = Setback(earlier.count + 1 if earlier else 1, time.time(), folder.state.sequence)
+        setbacks = [*folder.state.setbacks.items(), (current, setback)][-_MOST_SERVED:]
+        folder.remember(unhealthy=dict(unhealthy), setbacks=dict(setbacks), unannounced=good.folder)
         folder.switch(good)
         fault = self._announce()
         message = f"{name} was undone, and {good.name} is in force again: {cause}"
@@ -194,3 +235,12 @@ class Pull:
         if self.report_to:
             self._reporter.watch(self.folder.state.canary)
             self._reporter.send(self.report_to, self.timeout, self._facts)
+
+
+def _public_words(error: Exception) -> str:
+    """Return what a report may say of an error."""
+    if isinstance(error, _Unverified):
+        return _UNVERIFIED
+    if isinstance(error, PolicyEngineError):
+        return error.message
+    return (isinstance(error, OSError) and error.strerror) or type(error).__name__

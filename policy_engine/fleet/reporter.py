@@ -1,6 +1,8 @@
 """Makes a host's report from its folder and its release log, and sends it when it has news."""
 
+import math
 import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -8,6 +10,7 @@ from msgspec.structs import replace
 
 from policy_engine import log
 from policy_engine.cache.release_log import ReleaseLog
+from policy_engine.cache.starts import Starts
 from policy_engine.cache.store import Store
 from policy_engine.errors import PolicyEngineError
 from policy_engine.fleet import reports
@@ -15,8 +18,10 @@ from policy_engine.fleet.folder import Folder, Window, release_name
 from policy_engine.fleet.manifest import sha256
 from policy_engine.fleet.storage import Storage
 from policy_engine.types.declarations import Facts
+from policy_engine.version import VERSION
 
 HEARTBEAT = 86400.0  # a report that says nothing new is still written this often
+_LONGEST_SPAN, _SHORTEST_SPAN = 86400.0, 3600.0  # in which abnormal ends are counted, where no window says
 
 
 @dataclass
@@ -26,6 +31,9 @@ class HostReporter:
     folder: Folder
     cache: Store
     host_id: str
+    key_ids: Sequence[str] = ()
+    pull_error: str | None = None
+    _restarted: float = 0
 
     def release_log(self, release_folder: str) -> ReleaseLog:
         return ReleaseLog(self.cache, release_folder, reports.host_hash(self.host_id))
@@ -50,7 +58,13 @@ class HostReporter:
             self.folder.remember(window=None)
         elif not held or held.of != (canary, current):
             before = [] if release_name(current) == canary else self.release_log(current).traffic()
-            self.folder.remember(window=Window((canary, current), before))
+            self.folder.remember(window=Window((canary, current), before, time.time()))
+
+    def before_restart(self) -> None:
+        """Do not count the services that run now, and stop during this pull, as dead."""
+        for folder in filter(None, (self.folder.current, self.folder.state.previous)):
+            self.release_log(folder).starts(self._restarted)  # which finds those that have died already
+        self._restarted = time.time()
 
     def send(self, url: str, timeout: float, facts: Facts) -> None:
         """Write the report. A failure is a warning, since reports must never hold up an undo."""
@@ -69,6 +83,7 @@ class HostReporter:
 
     def _report(self, facts: Facts) -> reports.Report:
         state, current, previous = self.folder.state, self.folder.current, self.folder.state.previous
+        processes, previous_processes = self._processes(current, previous)
         return reports.Report(
             time=1,
             facts=dict(facts),
@@ -84,7 +99,30 @@ class HostReporter:
             epoch=state.epoch,
             traffic=self._traffic(current),
             previous_traffic=self._traffic(previous),
+            processes=processes,
+            previous_processes=previous_processes,
+            pull_error=self.pull_error,
+            cache_error=self._cache_error(),
+            key_ids=tuple(sorted(self.key_ids)),
+            product_version=VERSION,
         )
+
+    def _cache_error(self) -> str | None:
+        if self.cache.writable_root():
+            return None
+        return next(iter(self.cache.distrusted.values()), None if self.cache.roots else "it cannot be made")
+
+    def _processes(self, current: str | None, previous: str | None) -> Iterator[reports.Processes]:
+        """Yield those of both releases. Their abnormal ends are of equally long spans, to be compared."""
+        state, now = self.folder.state, time.time()
+        since = state.window.since if state.window and state.window.since else now - _LONGEST_SPAN
+        if current and release_name(current) == state.canary:
+            since = state.switched_at
+        span = max(_SHORTEST_SPAN, now - since)
+        spans = (current, since, math.inf), (previous, state.switched_at - span, state.switched_at)
+        for folder, *times in spans:
+            starts = self.release_log(folder).starts(self._restarted) if folder else Starts()
+            yield reports.Processes(starts.total, starts.abnormal_ends(*times), starts.is_down)
 
     def _outcomes(self, folder: str | None) -> tuple[reports.Outcome, ...]:
         noted = self.release_log(folder).outcomes() if folder else []
@@ -101,9 +139,16 @@ class HostReporter:
 
 
 def _without_figures(report: reports.Report) -> reports.Report:
-    """Keep only whether each model's traffic has a latency, and whether it has errors."""
+    """Keep only whether each model's traffic has a latency and errors, and whether the service dies."""
     marks = (
-        replace(served, runs=bool(served.latency_ms), errors=bool(served.error_share), latency_ms={})
+        reports.Served(served.model, served.model_id, bool(served.latency_ms), bool(served.error_share), {})
         for served in sorted(report.traffic, key=lambda served: (served.model, served.model_id))
     )
-    return replace(report, sequence=None, traffic=tuple(marks), previous_traffic=())
+    return replace(
+        report,
+        sequence=None,
+        traffic=tuple(marks),
+        previous_traffic=(),
+        processes=replace(report.processes, starts=0),
+        previous_processes=reports.Processes(),
+    )

@@ -1,7 +1,7 @@
 """How each of a publisher's commands changes the manifest. Pure."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
@@ -34,7 +34,7 @@ def promote(
         matches=tuple(dict.fromkeys([*canary.matches, *matches])),
         within=tuple(dict.fromkeys([*canary.within, *within])),
     )
-    if wider == canary and canary.since:
+    if wider == canary and canary.since and canary.since <= now:
         return manifest
     return replace(manifest, canary=replace(wider, since=now))
 
@@ -86,6 +86,15 @@ def change_between(before: Manifest | None, after: Manifest) -> Change | None:
     if after.stable != before.stable:
         is_promoted = after.stable == before.newest and after.earlier[:1] == (before.stable.name,)
         return Change("promote", after.stable.name) if is_promoted else Change("rollback", before.stable.name)
+    if after.paused != before.paused:
+        return Change("pause" if after.paused else "resume", after.newest.name if after.canary else None)
     if after.canary == before.canary:
         return Change("renew")
     return Change("widen" if after.canary else "withdraw", before.newest.name)
+
+
+def is_due_for_renewal(manifest: Manifest, now: datetime, lifetime: timedelta) -> bool:
+    """Return whether half of its life is over. `lifetime` stands for that of one which does not tell."""
+    if manifest.change and manifest.change.time:
+        lifetime = manifest.expires - min(now, manifest.change.time)
+    return manifest.expires - now < lifetime / 2

@@ -4,24 +4,31 @@ import math
 from collections.abc import Sequence
 from statistics import NormalDist, fmean, median
 
-_LEAST_SPREAD = 0.05  # a few hosts can agree by luck, and timings are never better than this
 _EXPECTED_EFFECT = 2.0  # standard deviations: the size of difference that repeated looks find soonest
 _OUTLIER = 3 * 1.4826  # three standard deviations, in median absolute deviations
 
 
-def slowdown(canary: Sequence[float], stable: Sequence[float]) -> tuple[float, float]:
-    """Return the ratio of the geometric means, and Student's test of it."""
+def slowdown(canary: Sequence[float], stable: Sequence[float], least_spread: float) -> tuple[float, float]:
+    """Return the ratio of the geometric means, and Student's test of it.
+
+    A few hosts can agree by luck, so their logarithms are taken to vary by `least_spread` at least.
+    """
     ours, theirs = _tamed_logs(canary), _tamed_logs(stable)
     means, freedom = (fmean(ours), fmean(theirs)), len(ours) + len(theirs) - 2
     difference = means[0] - means[1]
     if freedom < 1:
         return math.exp(min(difference, 50)), 1.0
     squares = sum((log - means[0]) ** 2 for log in ours) + sum((log - means[1]) ** 2 for log in theirs)
-    error = max(math.sqrt(squares / freedom), _LEAST_SPREAD) * math.sqrt(1 / len(ours) + 1 / len(theirs))
+    error = max(math.sqrt(squares / freedom), least_spread) * math.sqrt(1 / len(ours) + 1 / len(theirs))
     # Wallace's transformation of t to a normal deviate.
     scale = (8 * freedom + 1) / (8 * freedom + 3)
     normal = scale * math.sqrt(freedom * math.log1p((difference / error) ** 2 / freedom))
     return math.exp(min(difference, 50)), NormalDist().cdf(-math.copysign(normal, difference))
+
+
+def typical(values: Sequence[float]) -> float:
+    """Return the geometric mean that `slowdown` compares."""
+    return math.exp(fmean(_tamed_logs(values)))
 
 
 def more_often(ours: int, of_ours: int, theirs: int, of_theirs: int) -> float:

@@ -25,7 +25,16 @@ T = TypeVar("T")
 _READERS = 16
 _BATCH = 256  # files
 _PROBE = "files/conditional-write-probe"
+_CLOCK_PROBE = "files/clock-probe"
 _ATTEMPTS = 3
+# Without one of these, obstore asks the machine's metadata service.
+_CREDENTIALS = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "AWS_SKIP_SIGNATURE",
+)
 
 
 class Damaged(FleetError):
@@ -45,6 +54,7 @@ class Fetched(NamedTuple):
 
     data: bytes
     tag: str | None
+    modified: float | None = None  # by the store's clock
 
 
 class Storage:
@@ -68,6 +78,8 @@ class Storage:
                 f"{self.name!r} is not a store", "give a folder, or a URL: http, https or s3"
             )
         self.is_http = self._scheme.startswith("http")  # which has no listing and no conditional write
+        if self._scheme == "s3":
+            _check_credentials()
         self._site = Site.of(url) if self.is_http else None
         self._store: Any = self._in_time("open", lambda: self._open(url, create))
 
@@ -83,6 +95,18 @@ class Storage:
         if not self._in_time(f"write {path} to", lambda: swap(path, data, expected)):
             help = "look at `fleet status`, then run this again"
             raise Conflict("another publisher changed the store meanwhile, so nothing was published", help)
+
+    def remove(self, path: str) -> None:
+        self._in_time(f"remove {path} from", lambda: obstore.delete(self._store, path))
+
+    def has(self, path: str) -> bool:
+        return self._in_time(f"read {path} from", lambda: self._read_object(path, 1)) is not None
+
+    def clock_skew(self) -> float:
+        """Return the seconds by which this machine's clock is ahead of the store's."""
+        self.write(_CLOCK_PROBE, b"probe")
+        probe = self.read(_CLOCK_PROBE, 16)
+        return time.time() - probe.modified if probe and probe.modified else 0.0
 
     def names(self, folder: str) -> list[str]:
         listing = obstore.list(self._store, folder)
@@ -177,12 +201,12 @@ class Storage:
             reply = obstore.get(self._store, path)
         except FileNotFoundError:
             return None
-        tag, data = reply.meta["e_tag"], bytearray()
+        tag, modified, data = reply.meta["e_tag"], reply.meta["last_modified"].timestamp(), bytearray()
         for chunk in reply.stream(2**16):
             data += chunk
             if len(data) >= enough:
                 break
-        return Fetched(bytes(data), tag)
+        return Fetched(bytes(data), tag, modified)
 
     def _in_time(self, action: str, call: Callable[[], T]) -> T:
         """Make a call within what earlier ones have left of the timeout."""
@@ -211,6 +235,19 @@ class Storage:
             if isinstance(result.value, FleetError):
                 raise result.value
         return [result.value for result in results]
+
+
+def _check_credentials() -> None:
+    """Refuse to act as the machine's own role where the variables ask for something else."""
+    if any(map(os.environ.get, _CREDENTIALS)):
+        return
+    help = (
+        'set AWS_ACCESS_KEY_ID and the rest, as eval "$(aws configure export-credentials --format env)" does'
+    )
+    if os.environ.get("AWS_PROFILE"):
+        raise FleetError("AWS_PROFILE is set, but profiles and the files in ~/.aws are not read", help)
+    if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true":
+        raise FleetError("there are no AWS credentials in the environment, and ~/.aws is not read", help)
 
 
 def _cause(error: Exception) -> str:

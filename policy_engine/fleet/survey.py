@@ -1,102 +1,40 @@
 """Adds reports up by hardware class, one at a time. Pure."""
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
-from policy_engine.fleet.manifest import Manifest
-from policy_engine.fleet.reports import ERROR_SHARES, Outcome, Report, Served
+from policy_engine.fleet.groups import CRASH_LOOP, Group
+from policy_engine.fleet.host_list import Host, errors_in, list_host
+from policy_engine.fleet.manifest import Canary, Manifest
+from policy_engine.fleet.reports import Processes, Report, Unreadable
 from policy_engine.types.declarations import Facts
+from policy_engine.wording import format_age
 
-_CLOCK_SKEW = 86400.0
-REFUSING = "refuse it"
-
-Subject = tuple[str, str]  # a model's name, and a digest of the work; only like work is compared
-
-
-@dataclass
-class Group:
-    """What the services of one hardware class did under one release."""
-
-    hosts: int = 0
-    faults: Counter[str] = field(default_factory=Counter)  # hosts, by what goes wrong with which model
-    causes: Counter[str] = field(default_factory=Counter)  # of refusals
-    started: Counter[str] = field(default_factory=Counter)  # hosts, by the model that a service opened
-    timed: Counter[str] = field(default_factory=Counter)  # hosts, by the model whose traffic has a latency
-    # Hosts, by model and by the way that it runs.
-    ways: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    # The way and the latency of each measurement, however many hosts share it.
-    trials: dict[Subject, dict[object, tuple[str | None, float]]] = field(
-        default_factory=lambda: defaultdict(dict)
-    )
-    traffic: dict[Subject, list[float]] = field(default_factory=lambda: defaultdict(list))  # each host's
-
-    def add(self, decisions: Sequence[Outcome], traffic: Sequence[Served]) -> None:
-        """Add a host, unless it has nothing to tell."""
-        self.hosts += bool(decisions or traffic)
-        self.add_trials(decisions)
-        for outcome in decisions:
-            self.started[outcome.model] += outcome.by_service
-            if outcome.status == "failed":
-                self.faults[f"fail on {outcome.model}"] += 1
-            if outcome.status == "passed":
-                self.ways[outcome.model][outcome.settings or outcome.candidate or ""] += 1
-            else:  # with the failures, so that a fallback in place of one is no regression
-                self.faults[f"fall back or fail on {outcome.model}"] += 1
-        self.timed.update({served.model for served in traffic if served.latency_ms})
-        faults = set()  # each counts once, though a model may have several versions
-        for served in traffic:
-            exceeded = (share for share in ERROR_SHARES if served.error_share >= share)
-            faults |= {f"fail over {share:.0%} of the runs of {served.model}" for share in exceeded}
-            for size, latency in served.latency_ms.items():
-                self.traffic[served.model, f"{served.model_id}/{size}"].append(latency)
-        self.faults.update(faults)
-
-    def add_trials(self, decisions: Sequence[Outcome]) -> None:
-        for outcome in decisions:
-            if outcome.status == "passed" and outcome.latency_ms:
-                held = self.trials[outcome.model, outcome.workload]
-                held[outcome.measurement or len(held)] = outcome.settings, outcome.latency_ms
-
-    def add_refusal(self, cause: str | None) -> None:
-        self.hosts += 1
-        self.faults[REFUSING] += 1
-        self.causes[cause or "no cause given"] += 1
-
-    def usual_way(self, model: str) -> str | None:
-        """Return the way that most of its hosts run a model, if there is one."""
-        ways = self.ways.get(model, Counter())
-        return next((way for way, hosts in ways.items() if 2 * hosts > ways.total()), None)
-
-
-class Host(NamedTuple):
-    """One host, as `status --hosts` lists it."""
-
-    host: str | None  # None where its report does not tell
-    hardware: str
-    release: str | None
-    providers: list[str]
-    errors: list[str]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"class" if key == "hardware" else key: value for key, value in self._asdict().items()}
+# Why a report is of no use.
+STALE, WRONG_CLOCK, MALFORMED = "stale", "wrong_clock", "malformed"
+NO_CLASS = "unreadable reports"  # any of which may be the last sign of a class
+_MOST_AHEAD = 86400.0  # seconds by which a host's clock may be
+_TIME_TO_PULL = 3600.0  # seconds after a step of the rollout, from which a canary should have reported
 
 
 @dataclass
 class HardwareClass:
     """The hosts with one kind of hardware."""
 
-    hosts: int = 0
+    hosts: int = 0  # with a usable report
+    unusable: Counter[str] = field(default_factory=Counter)  # the others, by the reason
     releases: Counter[str] = field(default_factory=Counter)
     providers: Counter[str] = field(default_factory=Counter)  # decisions
     fallbacks: int = 0
     failures: int = 0
     silent: int = 0  # adopters of the canary whose services have not started, or that stopped reporting
+    down: int = 0  # canaries whose service died, and has not started again
+    overdue: int = 0  # those of both that have been waited for longer than a report lasts
     # Each host's milliseconds, by model, release and source.
     latencies: dict[tuple[str, str, str], list[float]] = field(default_factory=lambda: defaultdict(list))
     canary: Group = field(default_factory=Group)
@@ -106,7 +44,7 @@ class HardwareClass:
     def to_dict(self) -> dict[str, Any]:
         return {
             **{key: getattr(self, key) for key in ("hosts", "fallbacks", "failures", "silent")},
-            **{key: dict(getattr(self, key).most_common()) for key in ("releases", "providers")},
+            **{key: dict(getattr(self, key).most_common()) for key in ("releases", "providers", "unusable")},
             "latencies": [
                 {"model": model, "release": release, "source": source, "hosts": len(ms), "ms": median(ms)}
                 for (model, release, source), ms in sorted(self.latencies.items())
@@ -120,10 +58,16 @@ class Survey:
 
     manifest: Manifest | None
     classes: dict[str, HardwareClass] = field(default_factory=lambda: defaultdict(HardwareClass))
-    malformed: int = 0
-    stale: int = 0
     behind: int = 0  # hosts that have not seen this manifest
     listed: list[Host] = field(default_factory=list)
+
+    @property
+    def hosts(self) -> int:
+        return sum(kind.hosts for kind in self.classes.values())
+
+    @property
+    def unusable(self) -> Counter[str]:
+        return sum((kind.unusable for kind in self.classes.values()), Counter[str]())
 
     def to_dict(self) -> dict[str, Any]:
         classes = sorted(self.classes.items(), key=lambda pair: (-pair[1].hosts, pair[0]))
@@ -132,8 +76,7 @@ class Survey:
             "version": 1,
             "manifest": self.manifest and self.manifest.to_dict(),
             "hosts": releases.total(),
-            "malformed": self.malformed,
-            "stale": self.stale,
+            **{reason: self.unusable[reason] for reason in (MALFORMED, STALE, WRONG_CLOCK)},
             "releases": dict(releases.most_common()),
             "classes": [{"class": name, **kind.to_dict()} for name, kind in classes],
         }
@@ -147,38 +90,45 @@ def class_of(facts: Facts, by: Sequence[str]) -> str:
 
 
 def take_survey(
-    reports: Iterable[Report | None],
+    reports: Iterable[tuple[str, Report | Unreadable]],
     manifest: Manifest | None,
     by: Sequence[str],
     now: float,
     max_age: float,
     list_all: bool = False,
 ) -> Survey:
-    """Add the reports up. It lists the hosts that have errors, or all of them."""
+    """Add the reports up, each with its file's name. It lists the hosts that have errors, or all of them."""
     survey = Survey(manifest)
-    canary = manifest.canary.release.name if manifest and manifest.canary else None
-    for report in reports:
-        if report is None or report.time > now + _CLOCK_SKEW:
-            survey.malformed += 1
+    for file, report in reports:
+        kind = survey.classes[name := NO_CLASS if report.facts is None else class_of(report.facts, by)]
+        if isinstance(report, Unreadable):
+            kind.unusable[MALFORMED] += 1
+            survey.listed.append(Host(report.host, file, name, ["its report cannot be read"]))
             continue
         if manifest:
             report = in_this_store(report, manifest)
-        is_stale = report.time < now - max_age
-        if is_stale and (canary is None or canary not in (report.release, report.adopting, report.refused)):
-            survey.stale += 1
-            continue
-        kind = survey.classes[name := class_of(report.facts, by)]
-        _count_host(kind, report)
-        errors = list(_errors(report))
-        if manifest and canary:
-            survey.behind += report.sequence is not None and report.sequence < manifest.sequence
-            if silence := _sort_host(kind, report, canary, manifest.stable.name, is_stale):
-                kind.silent += 1
-                errors.append(silence)
+        errors, age = list(errors_in(report)), now - report.time
+        if age > max_age:
+            kind.unusable[STALE] += 1
+            errors.insert(0, f"its report is stale: it is {format_age(age)} old, or its clock is behind")
+        elif -age > _MOST_AHEAD:
+            kind.unusable[WRONG_CLOCK] += 1
+            errors.insert(0, f"its clock is {format_age(-age)} ahead of this machine's")
+        if is_usable := -_MOST_AHEAD <= age <= max_age:
+            _count_host(kind, report)
+        if manifest and (canary := manifest.canary):
+            is_behind = report.sequence is not None and report.sequence < manifest.sequence
+            survey.behind += is_usable and is_behind
+            stepped = canary.since.timestamp() if canary.since else now
+            has_stopped = not is_usable or (is_behind and report.time < stepped < now - _TIME_TO_PULL)
+            if is_usable:
+                _add_stable(kind, report, manifest.stable.name, canary)
+            if absence := _add_canary(kind, report, canary, has_stopped):
+                kind.overdue += age > max_age or now - stepped > max_age
+                errors.append(absence)
         if errors or list_all:
-            providers = sorted({outcome.provider for outcome in report.decisions if outcome.provider})
-            survey.listed.append(Host(report.host, name, report.release, providers, errors))
-    survey.listed.sort(key=lambda host: (not host.errors, host.hardware, host.host or ""))
+            survey.listed.append(list_host(report, file, name, errors))
+    survey.listed.sort(key=lambda host: (not host.errors, host.hardware, host.name))
     return survey
 
 
@@ -202,7 +152,9 @@ def _count_host(kind: HardwareClass, report: Report) -> None:
     kind.providers.update(outcome.provider for outcome in report.decisions if outcome.provider)
     kind.fallbacks += "fallback" in statuses
     has_errors = any(served.error_share for served in report.traffic)
-    kind.failures += bool(report.refused) or "failed" in statuses or has_errors
+    is_cut_off = bool(report.refused or report.pull_error or report.cache_error)
+    is_dying = report.processes.abnormal_ends >= CRASH_LOOP or report.processes.is_down
+    kind.failures += is_cut_off or is_dying or "failed" in statuses or has_errors
     latencies = {entry.model: ("trials", entry.latency_ms) for entry in report.decisions if entry.latency_ms}
     for served in reversed(report.traffic):
         if served.latency_ms:
@@ -211,38 +163,37 @@ def _count_host(kind: HardwareClass, report: Report) -> None:
         kind.latencies[model, release, source].append(latency)
 
 
-def _errors(report: Report) -> Iterator[str]:
-    if report.refused:
-        yield f"it refused {report.refused}: {report.cause or 'no cause given'}"
-    for outcome in report.decisions:
-        if outcome.status != "passed":
-            verb = "fails" if outcome.status == "failed" else "falls back"
-            yield f"{outcome.model} {verb}" + (f": {outcome.error}" if outcome.error else "")
-    for served in report.traffic:
-        if served.error_share:
-            share = math.ceil(100 * served.errors / served.runs)
-            yield f"{served.model} failed {served.errors:,} of {served.runs:,} runs ({share}%)"
-
-
-def _sort_host(kind: HardwareClass, report: Report, canary: str, stable: str, is_stale: bool) -> str | None:
-    """Add a host to the canaries or the stable hosts. Return why it counts as silent, if it does."""
+def _add_stable(kind: HardwareClass, report: Report, stable: str, canary: Canary) -> None:
     if report.release == stable:
-        kind.stable.add(report.decisions, report.traffic)
-    elif report.release == canary and report.previous_release == stable:
+        kind.stable.add(report.decisions, report.traffic, report.processes)
+    elif report.release == canary.release.name and report.previous_release == stable:
         # A canary's own past counts too, since --canary-match may leave no stable host in its class.
-        kind.stable.add(report.previous_decisions, ())
-        kind.earlier.add((), report.previous_traffic)
-    if report.refused == canary:
+        kind.stable.add(report.previous_decisions, (), Processes())
+        kind.earlier.add((), report.previous_traffic, report.previous_processes)
+
+
+def _add_canary(kind: HardwareClass, report: Report, canary: Canary, has_stopped: bool) -> str | None:
+    """Add a host to the canaries, if it is one. Return why it is silent or down, if it is."""
+    name, processes = canary.release.name, report.processes
+    if report.refused == name:
         kind.canary.add_refusal(report.cause)
-    elif report.adopting == canary:
-        return f"it began to adopt {canary}, and has not finished"
-    elif report.release != canary:
-        pass
-    elif is_stale:
-        return f"it adopted {canary}, and has stopped reporting"
-    elif report.traffic or any(outcome.by_service for outcome in report.decisions):
-        kind.canary.add(report.decisions, report.traffic)
+        return None
+    if name not in (report.release, report.adopting):
+        return None
+    if report.adopting == name:
+        silence = f"it began to adopt {name}, and has not finished"
+    elif has_stopped and processes.abnormal_ends < CRASH_LOOP:  # bad news stands, however old
+        silence = f"it adopted {name}, and has sent no usable report since"
+    elif report.traffic or processes.abnormal_ends or any(each.by_service for each in report.decisions):
+        kind.canary.add(report.decisions, report.traffic, processes)
+        if not processes.is_down or processes.abnormal_ends >= CRASH_LOOP:
+            return None
+        kind.down += 1
+        return f"no service has started since the last one died under {name}"
     elif report.decisions or report.previous_decisions or report.previous_traffic:
         kind.canary.add_trials(report.decisions)
-        return f"no service has started under {canary}"
-    return None
+        silence = f"no service has started under {name}"
+    else:
+        return None
+    kind.silent += 1
+    return silence

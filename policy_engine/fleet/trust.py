@@ -94,7 +94,7 @@ def check_fresh(verified: Verified, seen: Seen, minimum: int, now: datetime) -> 
         _check_sequence(offered, seen)
     if now >= manifest.expires:
         message = f"the manifest expired on {manifest.expires:%Y-%m-%d %H:%M} UTC"
-        raise FleetError(message, "run `fleet renew`, or check this host's clock")
+        raise FleetError(message, "run `fleet renew`, and check the publisher's clock and this host's")
     return offered._replace(epoch=max(offered.epoch, seen.epoch), floor=floor)
 
 

@@ -21,7 +21,8 @@ class Backend:
         self.resolution = resolution  # None where it runs as the caller asked
         self.threads = threads  # what was changed on top of that, to make room for others
         self.seconds: deque[float] = deque(maxlen=_MOST_UNREPORTED)  # of every run
-        self.runs: deque[tuple[int, float]] = deque(maxlen=_MOST_UNREPORTED)  # those whose size was read
+        # Those whose size was read, as in `traffic.Run`.
+        self.runs: deque[tuple[int, float, int]] = deque(maxlen=_MOST_UNREPORTED)
         self.errors: deque[str] = deque(maxlen=_MOST_UNREPORTED)
         self.callbacks: set[object] = set()  # of run_async, not yet called
         self.last_callback = -_RETURN

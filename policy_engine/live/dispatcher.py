@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import random
 import threading
 from collections.abc import Callable, Mapping
 from time import monotonic, perf_counter
@@ -21,8 +22,10 @@ from policy_engine.resolver.select import Selection
 from policy_engine.runtime.async_runs import snapshot
 from policy_engine.types.declarations import Settings
 
-# Reading a feed's size would add a few percent to a brief run, so only some are read between two looks.
+# Reading a feed's size would add a few percent to a brief run. So each time that so many have been read since
+# the last look, the chance to be read falls.
 _BRIEF, _BRIEF_RUNS_READ = 0.002, 64
+_draw = random.Random().random  # not the application's, which it may have seeded
 _VERY_BRIEF = 0.0005  # even timing such runs shows, so only one in each brief spell is timed
 Call = Callable[[Backend], Any]  # a request, which any backend can answer
 
@@ -188,11 +191,14 @@ class Dispatcher:
         counters[RUNS] += 1
         # It stands for the untimed runs before it too.
         counters[SECONDS] += seconds + self._last_seconds * max(0, counters[RUNS] - self._last_count - 1)
+        # The rare slow runs make the tail, so none of them is left to chance.
+        is_certain = seconds > _BRIEF or seconds > 2 * self._last_seconds or self.observer
         self._last_count, self._last_seconds = counters[RUNS], seconds
         if seconds < _VERY_BRIEF and not self.times_every_run:
             self.untimed_until = ended + _BRIEF
-        if seconds > _BRIEF or len(backend.runs) < _BRIEF_RUNS_READ or self.observer:
-            self._read(backend, feed, seconds)
+        weight = 1 if is_certain else 1 + len(backend.runs) // _BRIEF_RUNS_READ
+        if _draw() * weight < 1:
+            self._read(backend, feed, seconds, weight)
         if ended > self.next_look:
             self._look()
 
@@ -200,10 +206,10 @@ class Dispatcher:
         self.next_look = math.inf
         self.ask_for_look()
 
-    def _read(self, backend: Backend, feed: Mapping[str, Any], seconds: float) -> None:
+    def _read(self, backend: Backend, feed: Mapping[str, Any], seconds: float, weight: int) -> None:
         try:
             size, samples = feed_size(feed), self.samples
-            backend.runs.append((size, seconds))
+            backend.runs.append((size, seconds, weight))
             is_kept = samples is not None and samples.offer(feed, size, seconds)
             if self.observer:
                 self.observer.ran(size, seconds, feed if is_kept else None)

@@ -8,9 +8,9 @@ from functools import cached_property, partial
 from typing import Any
 
 from policy_engine import log
+from policy_engine.cache.descriptor import Descriptor
 from policy_engine.cache.digests import digest, digest_bytes, file_stat, short_id
 from policy_engine.facts.usage import resident_memory
-from policy_engine.live.descriptor import Descriptor
 from policy_engine.live.session_args import SessionArgs
 from policy_engine.model.identity import Model, NotInspected, absolute, in_real_folder, stem_of
 from policy_engine.model.skim import skim

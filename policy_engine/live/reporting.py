@@ -8,7 +8,7 @@ from typing import TypeVar
 from policy_engine.cache.traffic_stats import TrafficStats, sum_times
 from policy_engine.live.dispatcher import Dispatcher
 from policy_engine.live.sampler import size_class
-from policy_engine.live.traffic import Run
+from policy_engine.live.traffic import Run, even_sample
 from policy_engine.registry.hooks import Traffic
 from policy_engine.resolver.resolver import Resolver
 
@@ -26,13 +26,14 @@ class TrafficReporter:
         self._due = 0.0
 
     def report(self, resolver: Resolver, is_settled: bool, now: bool) -> list[Run]:
-        """Report on every backend, and return the runs of the one in force. `now` writes without a pause."""
+        """Report on every backend, and return sampled runs of the one in force. `now` writes at once."""
         dispatcher, original, in_force = self._dispatcher, self._dispatcher.original, self._dispatcher.backend
         runs: list[Run] = []
         for backend in (*dispatcher.retired, in_force):
             runs = [Run(*run) for run in _drain(backend.runs)]
             if (samples := dispatcher.samples) is not None:
-                samples.traffic.update(size_class(run.size) for run in runs)
+                for run in runs:
+                    samples.traffic[size_class(run.size)] += run.weight
             seconds, errors = _drain(backend.seconds), len(_drain(backend.errors))
             if not (seconds or errors):
                 continue
@@ -45,12 +46,12 @@ class TrafficReporter:
             own.registry.call("ort_policy_on_traffic", traffic=traffic)
         if now or time.monotonic() >= self._due:
             self._write()
-        return runs
+        return even_sample(runs)
 
     def _add(self, resolver: Resolver, traffic: Traffic, runs: Sequence[Run]) -> None:
-        timed = sum_times((size_class(run.size), run.seconds) for run in runs)
+        timed, histograms = sum_times((size_class(run.size), run.seconds, run.weight) for run in runs)
         count = len(traffic.seconds) + traffic.errors
-        stats = TrafficStats(traffic.model, traffic.model_id, count, traffic.errors, timed)
+        stats = TrafficStats(traffic.model, traffic.model_id, count, traffic.errors, timed, histograms)
         if held := self._pending.get(resolver):
             self._pending[resolver] = stats.plus(held)
         elif len(self._pending) < _MOST_PENDING:

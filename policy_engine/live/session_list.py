@@ -15,8 +15,8 @@ import threading
 from typing import Any, NamedTuple
 
 from policy_engine import log
+from policy_engine.cache.descriptor import Descriptor, is_dead
 from policy_engine.cache.store import list_folder, peek
-from policy_engine.live.descriptor import Descriptor
 
 FORMAT = 1
 FOLDER = "_ORT_POLICY_SESSIONS"  # the variable that names another folder, to keep tests apart
@@ -52,10 +52,7 @@ class _File:
         self.sessions: dict[int, Listed] = {}  # by slot
         self._descriptor = Descriptor(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
         try:
-            if sys.platform != "win32":
-                import fcntl
-
-                fcntl.flock(self._descriptor.number, fcntl.LOCK_EX)
+            self._descriptor.hold()
             os.write(self._descriptor.number, bytes(_PAGE))
             self.page = mmap.mmap(self._descriptor.number, _PAGE)
         except (OSError, ValueError) as error:
@@ -151,7 +148,10 @@ def other_sessions() -> list[Listed]:
 
 def _read(path: str) -> list[Listed]:
     data = peek(path)
-    if len(data) < _PAGE or _remove_if_dead(path):  # a file is locked before it is written
+    if len(data) < _PAGE:  # a file is locked before it is written
+        return []
+    if is_dead(path):
+        os.unlink(path)
         return []
     counters, document = memoryview(data[:_PAGE]).cast("d"), json.loads(data[_PAGE:].partition(b"\n")[0])
     return [
@@ -160,19 +160,6 @@ def _read(path: str) -> list[Listed]:
         )
         for slot, fields in (document["sessions"] if document["version"] == FORMAT else {}).items()
     ]
-
-
-def _remove_if_dead(path: str) -> bool:
-    try:
-        if sys.platform != "win32":  # which refuses to remove a file that a process has open
-            import fcntl
-
-            with open(path, "rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        os.unlink(path)
-    except (BlockingIOError, PermissionError):
-        return False
-    return True
 
 
 def _folder(create: bool) -> str:

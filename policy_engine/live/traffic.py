@@ -24,17 +24,28 @@ class Run(NamedTuple):
 
     size: int
     seconds: float
+    weight: int = 1  # how many runs it stands for, since not every brief one is read
+
+
+def even_sample(runs: Sequence[Run]) -> list[Run]:
+    """Return some of the runs, so that each stands for equally many."""
+    step, owed, sample = max((run.weight for run in runs), default=1), 0, []
+    for run in runs:
+        if (owed := owed + run.weight) >= step:
+            owed -= step
+            sample.append(run)
+    return sample
 
 
 def slowdown(before: Iterable[Run], after: Sequence[Run]) -> float | None:
     """Return how many times longer runs of like size take now, or None while too few can be compared."""
     paces = defaultdict(list)
-    for size, seconds in before:
+    for size, seconds, _ in before:
         paces[size_class(size)].append(seconds / max(1, size))
     usual = {kind: median(found) for kind, found in paces.items() if len(found) >= LEAST_ALIKE}
     ratios = [
         seconds / max(1, size) / usual[size_class(size)]
-        for size, seconds in after
+        for size, seconds, _ in after
         if size_class(size) in usual
     ]
     return median(ratios) if len(ratios) >= LEAST_RUNS else None

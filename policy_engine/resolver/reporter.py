@@ -27,6 +27,9 @@ class Reporter:
         winner, record, spec = selection.winner, selection.record, selection.spec
         way = spec.candidate._replace(name="").to_dict(), winner and winner.transforms, bool(spec.pin)
         causes = "; ".join(f"{trial.candidate} is {trial.status}" for trial in selection.trials)
+        by_service = is_open and not selection.request.from_command
+        if by_service:
+            self._log().note_start()
         self._note(
             selection.context,
             record,
@@ -37,7 +40,7 @@ class Reporter:
             settings=digest(*way)[:12],
             measurement=digest(record.key, round(record.created))[:12] if record.trials else None,
             error=None if winner else causes or "no rule matches",
-            by_service=is_open and not selection.request.from_command,
+            by_service=by_service,
         )
 
     def failed(

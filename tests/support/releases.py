@@ -42,3 +42,12 @@ def copy_of(commit, name, target):
     for root in Path(target).rglob("ort-policy"):
         root.chmod(0o755)
     return Path(target)
+
+
+def is_within(old, new):
+    """Whether `new` says all that `old` does. It may have more keys."""
+    if isinstance(old, dict):
+        return all(key in new and is_within(old[key], new[key]) for key in old)
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(is_within, old, new))
+    return old == new

@@ -3,13 +3,16 @@
 import click
 
 from policy_engine.cli.fleet.judge import advance, check
-from policy_engine.cli.fleet.publish import keygen, promote, publish, renew, rollback
+from policy_engine.cli.fleet.publish import keygen, pause, promote, publish, renew, resume, rollback
 from policy_engine.cli.fleet.pull import pull
+from policy_engine.cli.fleet.retire import retire
 from policy_engine.cli.fleet.shared import need_extra
 from policy_engine.cli.fleet.status import history, status
 
+_PUBLISHING = [keygen, publish, promote, rollback, renew, pause, resume]
 
-@click.group(commands=[keygen, publish, promote, rollback, renew, history, pull, status, check, advance])
+
+@click.group(commands=[*_PUBLISHING, history, pull, status, check, advance, retire])
 def fleet() -> None:
     """Roll a policy out to many hosts.
 

@@ -1,4 +1,4 @@
-"""ort-policy fleet keygen, publish, promote, rollback and renew"""
+"""ort-policy fleet keygen, publish, promote, rollback, renew, pause and resume"""
 
 import json
 import os
@@ -248,3 +248,24 @@ def rollback(to: str | None, from_: str | None, message: str | None, **signing: 
 def renew(**signing: Any) -> None:
     """Sign the manifest again, with a new expiry."""
     click.echo(printable(open_publisher(**signing).renew()))
+
+
+@click.command()
+@signing_options
+@message_option
+def pause(message: str | None, **signing: Any) -> None:
+    """Stop `advance` from widening or promoting.
+
+    It still withdraws a canary that regresses. The pause holds for later canaries too, until `resume`.
+    """
+    publisher = open_publisher(**signing)
+    _tell(publisher, publisher.set_paused(True, message))
+
+
+@click.command()
+@signing_options
+@message_option
+def resume(message: str | None, **signing: Any) -> None:
+    """Let `advance` go on after a pause."""
+    publisher = open_publisher(**signing)
+    _tell(publisher, publisher.set_paused(False, message))

@@ -68,7 +68,6 @@ from policy_engine.resolver.request import Request
 @click.option("--report-to", metavar="URL", help="Where this host writes its report.")
 @shared.timeout_option
 def pull(
-    trust: tuple[str, ...],
     to: str,
     host_id: str | None,
     allow_option: tuple[str, ...],
@@ -85,7 +84,6 @@ def pull(
     Run it on each host, on a timer. The service takes the folder of --to as its policy.
     """
     from policy_engine.fleet.folder import Folder
-    from policy_engine.fleet.keys import load_trusted
     from policy_engine.fleet.puller import Pull
     from policy_engine.fleet.verification import verify
 
@@ -98,7 +96,6 @@ def pull(
         for index, model in enumerate(models)
     ]
     name, is_new = Pull(
-        keys=load_trusted(trust),
         folder=Folder(to),
         host_id=host_id or socket.gethostname(),
         vocabulary=registry.vocabulary,

@@ -34,11 +34,14 @@ def open_store(url: str, trust: Sequence[str], timeout: float, create: bool = Fa
     return ReleaseStore(Storage(url, timeout, create), keys)
 
 
-def read_reports(url: str, timeout: float, vocabulary: Vocabulary) -> Iterator[reports.Report | None]:
+def read_reports(
+    url: str, timeout: float, vocabulary: Vocabulary
+) -> Iterator[tuple[str, reports.Report | reports.Unreadable]]:
+    """Yield each report, with the name of its file."""
     from policy_engine.fleet.storage import Storage
 
-    for _, data in Storage(url, timeout).read_all(reports.SUFFIX, reports.MAX_BYTES):
-        yield reports.parse_report(data, vocabulary)
+    for path, data in Storage(url, timeout).read_all(reports.SUFFIX, reports.MAX_BYTES):
+        yield path.removesuffix(reports.SUFFIX), reports.parse_report(data, vocabulary)
 
 
 def not_empty(_: click.Context, __: click.Parameter, written: Any) -> Any:

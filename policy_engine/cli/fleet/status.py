@@ -8,6 +8,7 @@ from rich.table import Table
 
 from policy_engine.cli.display import Screen, new_table, plain
 from policy_engine.cli.fleet import shared, survey_options
+from policy_engine.cli.fleet.verdict import show_verdict
 from policy_engine.cli.messages import print_json, printable, write_text
 from policy_engine.cli.options import json_option
 from policy_engine.fleet.manifest import Change
@@ -24,33 +25,37 @@ _HISTORY_ON_THE_PAGE = 20
 @shared.store_option(required=False)
 @shared.trust_option(required=False)
 @survey_options.reports_option(required=False)
-@survey_options.by_option
-@survey_options.age_option
+@survey_options.judging_options
 @click.option("--hosts", "list_all", is_flag=True, help="Also list each host, with its errors.")
 @shared.timeout_option
-@json_option
 @click.option("--html", metavar="FILE", type=click.Path(dir_okay=False), help="Also write a web page.")
 def status(
     store: str | None, trust: tuple[str, ...], as_json: bool, html: str | None, **reading: Any
 ) -> None:
-    """Show releases, latency and faults by hardware class."""
+    """Show the verdict on the canary, and releases, latency and faults by hardware class."""
     if bool(store) != bool(trust) or not (store or reading["reports"]):
         raise click.UsageError("give --store with --trust, or --reports, or all three")
     with survey_options.never_a_verdict():
         releases = shared.open_store(store, trust, reading["timeout"]) if store else None
         if manifest := releases.current().manifest if releases else None:
-            survey_options.warn_if_expired(manifest)
-        survey = survey_options.survey_reports(manifest, **reading)
+            survey_options.warn_about(manifest)
+        survey, judged = survey_options.survey_and_judge(manifest, **reading)
+        judgement = judged if manifest and manifest.canary and reading["reports"] else None
         data = survey.to_dict()
         if html:
-            _write_page(html, survey, data, releases.history(_HISTORY_ON_THE_PAGE) if releases else [])
+            from policy_engine.cli.fleet.page import fleet_page
+
+            changes = releases.history(_HISTORY_ON_THE_PAGE) if releases else []
+            write_text(html, fleet_page(survey, judgement, changes))
     if as_json:
         listed = {"host_list": [host.to_dict() for host in survey.listed]} if reading["list_all"] else {}
-        print_json(data | listed)
+        print_json(data | {"judgement": judgement and judgement.to_dict()} | listed)
         return
+    show_verdict(survey, judgement)
     screen = Screen()
+    screen.print()
     if manifest:
-        screen.print(plain(manifest, "bold"))
+        screen.print(plain(manifest))
     if reading["reports"]:
         screen.print(plain(f"{plural(data['hosts'], 'host')}: {_counts(data['releases']) or 'no reports'}"))
     for table in (_classes(data), _latencies(data), *([_hosts(survey)] if reading["list_all"] else [])):
@@ -60,30 +65,13 @@ def status(
         screen.print("", plain(f"--hosts lists the {plural(len(survey.listed), 'host')} with errors.", "dim"))
 
 
-def _write_page(path: str, survey: Survey, data: Mapping[str, Any], changes: list["HistoryEntry"]) -> None:
-    from policy_engine.pages import render
-
-    manifest = survey.manifest
-    page = render(
-        "fleet.html",
-        s=data,
-        summary=str(manifest or ""),
-        is_expired=manifest and manifest.has_expired,
-        canary=manifest and manifest.canary and manifest.canary.release.name,
-        faulty=[host for host in survey.listed if host.errors],
-        history=[entry.to_dict() for entry in changes],
-    )
-    write_text(path, page)
-
-
 def _classes(data: Mapping[str, Any]) -> Table:
-    numbers = ("hosts", "fallbacks", "failures", "silent")
-    table = new_table("class", "hosts", "releases", "providers", *numbers[1:], right=numbers)
+    faults = ("fallbacks", "failures", "silent", "unusable")
+    table = new_table("class", "hosts", "releases", "providers", *faults, right=("hosts", *faults))
     for kind in data["classes"]:
         cells = kind["class"], kind["hosts"], _counts(kind["releases"]), _counts(kind["providers"])
-        table.add_row(
-            *map(plain, cells), *(plain(kind[key], "red" if kind[key] else "dim") for key in numbers[1:])
-        )
+        counts = *(kind[key] for key in faults[:-1]), sum(kind["unusable"].values())
+        table.add_row(*map(plain, cells), *(plain(count, "red" if count else "dim") for count in counts))
     return table
 
 
@@ -97,10 +85,18 @@ def _latencies(data: Mapping[str, Any]) -> Table:
 
 
 def _hosts(survey: Survey) -> Table:
-    table = new_table("host", "class", "release", "providers", "errors")
+    table = new_table("host", "class", "release", "providers", "version", "keys", "errors")
+    table.columns[0].no_wrap = True  # `retire` takes it
     for host in survey.listed:
-        cells = host.host or "unnamed", host.hardware, host.release or "none", ", ".join(host.providers)
-        table.add_row(*map(plain, cells), plain("; ".join(host.errors), "red"))
+        keys = " ".join(key[:8] for key in host.key_ids)
+        cells = (
+            host.hardware,
+            host.release or "none",
+            ", ".join(host.providers),
+            host.product_version or "",
+            keys,
+        )
+        table.add_row(plain(host.name), *map(plain, cells), plain("; ".join(host.errors), "red"))
     return table
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from policy_engine import Engine
-from policy_engine.cli.fleet import judge
+from policy_engine.cli.fleet import judge, survey_options
 from tests.integration.fleet.test_services import pull, unmeasured
 from tests.support.commands import cli
 
@@ -67,12 +67,12 @@ def test_a_regression_is_withdrawn_at_once_and_only_once(fleet, serve):
 def test_a_canary_that_arrives_during_the_judging_is_not_moved(fleet, serve, monkeypatch):
     def judge_slowly(*arguments, **keywords):
         fleet.publish("", "--canary", "1%", text=unmeasured("untried"))
-        return judge_canary(*arguments, **keywords)
+        return survey_and_judge(*arguments, **keywords)
 
     fleet.publish("", "--canary", "100%", text=unmeasured("b"))
     serve()
-    judge_canary = judge.judge_canary
-    monkeypatch.setattr(judge, "judge_canary", judge_slowly)
+    survey_and_judge = survey_options.survey_and_judge
+    monkeypatch.setattr(survey_options, "survey_and_judge", judge_slowly)
     assert step(fleet, *EAGER) == (3, "wait", None)
     assert history()[0] == ("publish", "r3")
 

@@ -271,7 +271,7 @@ def test_publish_is_killed_at_any_point(fleet, tmp_path, request, kind):
 @pytest.mark.parametrize("name", ["ort-policy-pull.service", "kubernetes-fleet.yaml"])
 def test_the_shipped_units_give_pull_valid_arguments(name):
     [line] = re.findall(
-        r"ort-policy fleet pull (.*)", (ROOT / "deploy" / name).read_text().replace("\\\n", "")
+        r"ort-policy fleet pull ([^&\n]*)", (ROOT / "deploy" / name).read_text().replace("\\\n", "")
     )
     restarts = bool(pull.make_context("pull", shlex.split(line)).params["on_change"])
     assert restarts == name.endswith(".service")  # the pod's live session needs no restart

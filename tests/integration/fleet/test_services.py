@@ -108,7 +108,7 @@ def test_a_canary_matches_the_models_that_a_host_serves(fleet, conv_model):
 HEALTH = ("--health", "! grep -o 'id: bad' host/policy.yaml", "--on-change", "echo x >> restarts")
 
 
-def test_a_host_undoes_a_release_that_fails_its_health_check_and_never_takes_it_again(fleet, tmp_path):
+def test_a_host_undoes_a_release_that_fails_its_health_check(fleet, tmp_path):
     fleet.publish("good")
     fleet.pulled(*HEALTH)
     fleet.publish("bad", "--canary", "100%")
@@ -116,7 +116,7 @@ def test_a_host_undoes_a_release_that_fails_its_health_check_and_never_takes_it_
         result = fleet.pull(*HEALTH)
         assert (result.exit_code, "r2 was undone" in result.stderr, fleet.rule()) == (1, True, "good")
     report = pull(fleet, "host", *HEALTH)
-    assert (report["refused"], report["cause"]) == ("r2", "--health exited with 1: id: bad")
+    assert (report["refused"], report["cause"]) == ("r2", "--health exited with 1")
     assert ((tmp_path / "restarts").read_text(), check()["status"]) == ("x\n" * 3, "regressed")
     fleet.sign("promote")
     assert (fleet.pull(*HEALTH).exit_code, fleet.rule()) == (1, "good")

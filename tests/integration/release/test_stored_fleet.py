@@ -8,7 +8,7 @@ import pytest
 from policy_engine import Engine, PolicyEngineWarning
 from policy_engine.fleet import reports
 from tests.support.commands import cli
-from tests.support.releases import COMMITS, MODEL, copy_of
+from tests.support.releases import COMMITS, MODEL, copy_of, is_within
 
 STORE = ("--store", "store", "--trust", "ops.pub")
 REPORTS = ("--reports", "reports", "--max-age", "99999d")
@@ -38,15 +38,6 @@ def pull(host, to=None):
 
 def report_of(host):
     return json.loads(Path("reports", reports.file_name(host)).read_text())
-
-
-def is_within(old, new):
-    """Whether `new` says all that `old` does. It may have more keys."""
-    if isinstance(old, dict):
-        return all(key in new and is_within(old[key], new[key]) for key in old)
-    if isinstance(old, list):
-        return len(old) == len(new) and all(map(is_within, old, new))
-    return old == new
 
 
 def test_status_says_what_it_said():

@@ -5,7 +5,7 @@ import pytest
 from policy_engine import FleetError
 from policy_engine.cache.traffic_stats import TrafficStats
 from policy_engine.fleet.folder import Folder, Window
-from tests.support.releases import COMMITS, SECOND, copy_of
+from tests.support.releases import COMMITS, SECOND, copy_of, is_within
 
 
 def state_in(path):
@@ -35,7 +35,15 @@ def test_a_released_commits_state_is_kept_whole(tmp_path, commit):
     file = copy_of(commit, "fleet/early", tmp_path) / "state.json"
     stored = json.loads(file.read_text())
     remember(tmp_path, cause="new")
-    assert (stored | {"cause": "new"}).items() <= json.loads(file.read_text()).items()
+    written = json.loads(file.read_text())
+    assert is_within(stored | {"cause": "new"}, written)
+
+
+def test_the_output_that_an_earlier_release_kept_of_a_health_check_is_dropped(host):
+    cause = "--health exited with 1: postgres://svc:example-password@db"
+    remember(host, cause=cause, unhealthy={"r2-0": cause})
+    state = state_in(host)
+    assert {state.cause, *state.unhealthy.values()} == {"--health exited with 1"}
 
 
 def test_a_window_reads_back_as_it_was_written(host):

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from policy_engine.fleet.judgement import next_move
-from tests.support.fleet_simulation import judged, outcome, report, rollout, traffic
+from tests.support.fleet_simulation import SLOWER, judged, outcome, report, rollout, traffic
 
 STABLE = [report("a", "r1", outcome())] * 10
 FINE = [report("a", "r2", outcome())] * 5
@@ -34,7 +34,7 @@ def canaries(count, *arguments, **more):
         (STABLE + FINE + [report("rare", "r1", outcome())], "inconclusive", "too_few"),
         (STABLE + FINE + [report("a", "r1", outcome(), adopting="r2")], "inconclusive", "silent"),
         (STABLE + FINE + [report("a", "r2", (), **BEFORE)], "inconclusive", "silent"),
-        (STABLE + FINE + canaries(1, time=1), "inconclusive", "silent"),
+        (STABLE + FINE + canaries(2, time=1), "inconclusive", "silent"),
         (STABLE + canaries(3, None, "passed", "other"), "inconclusive", "unsure"),
         (
             [report("a", "r1", outcome(None))] * 5 + canaries(3, 99, "passed", "other"),
@@ -79,7 +79,7 @@ def test_a_rare_class_may_be_skipped():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_regression_in_noise_is_withdrawn_before_the_last_step(seed):
-    move, share = rollout(seed, 1.4, classes=2, ticks=3)
+    move, share = rollout(seed, SLOWER, classes=2, ticks=3)
     assert move.action == "withdraw"
     assert move.reason.startswith("chip0:")
     assert share < 0.5
@@ -87,7 +87,7 @@ def test_a_regression_in_noise_is_withdrawn_before_the_last_step(seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_noise_alone_does_not_stop_a_promotion(seed):
-    move, _ = rollout(seed, 1, classes=2, ticks=3)
+    move, _ = rollout(seed, classes=2, ticks=3)
     assert move.action == "promote"
 
 
@@ -106,8 +106,8 @@ def tried(release, count, latency, **fields):
         (serving("r1", 9) + serving("r2", 3), "fine", ""),
         (serving("r1", 9) + serving("r2", 3, traffic(14)), "regressed", "1.40 times as long on real traffic"),
         (serving("r1", 1) + serving("r2", 1, traffic(60)), "regressed", "6.00 times as long"),
-        (serving("r1", 1) + serving("r2", 1, traffic(40)), "too_few", ""),
-        (serving("r1", 9) + serving("r2", 1) + serving("r2", 1, traffic(1e9)), "too_few", ""),
+        (serving("r1", 1) + serving("r2", 1, traffic(40)), "unsure", "4.00 times"),
+        (serving("r1", 9) + serving("r2", 1) + serving("r2", 1, traffic(1e9)), "unsure", "could be chance"),
         (serving("r1", 9) + serving("r2", 3, latency=50), "fine", ""),
         (serving("r1", 9) + serving("r2", 3, ()), "unsure", "enough traffic on only 0 of 3"),
         (serving("r1", 9) + serving("r2", 3, traffic(errors=50)), "regressed", "fail over 1% of the runs"),

@@ -1,12 +1,13 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from policy_engine.cache.traffic_stats import TrafficStats, sum_times
 from policy_engine.fleet import reports
 from policy_engine.registry.plugins import load_registry
 from tests.support.fleet_simulation import outcome, report, traffic
-from tests.support.releases import COMMITS, FIXTURES
+from tests.support.releases import COMMITS, FIXTURES, is_within
 
 REPORT = report("chip", "r1", outcome(), traffic=traffic())
 DOCUMENT = json.loads(reports.to_bytes(REPORT))
@@ -29,16 +30,13 @@ def test_a_report_reads_back_as_it_was_written():
 def test_a_released_commits_report_is_read_whole(commit):
     data = (FIXTURES / commit / "fleet/reports" / reports.file_name("early")).read_bytes()
     stored, again = json.loads(data), json.loads(reports.to_bytes(parse(data)))
-    for key in ("decisions", "previous_decisions"):
-        for old, new in zip(stored.pop(key), again[key], strict=True):
-            assert old.items() <= new.items()
     stored.pop("facts")  # which of them are declared depends on the plugins
-    assert stored.items() <= again.items()
+    assert is_within(stored, again)
 
 
 @pytest.mark.parametrize("data", [None, b"", b"[]", b"\xff", b"[" * 60_000, b'{"version": 1}'], ids=range(6))
 def test_a_file_that_is_no_report_is_malformed(data):
-    assert parse(data) is None
+    assert parse(data) == reports.Unreadable()
 
 
 @pytest.mark.parametrize(
@@ -58,10 +56,20 @@ def test_a_file_that_is_no_report_is_malformed(data):
         {"traffic": [SERVED | {"runs": 0}]},
         {"traffic": [SERVED | {"errors": -1}]},
         {"traffic": [SERVED | {"latency_ms": {"9": float("nan")}}]},
+        *({"traffic": [SERVED | {"histograms": {"9": bins}}]} for bins in ({"x": 1}, {"9" * 9: 1}, {"1": 0})),
+        {"processes": {"abnormal_ends": -1}},
     ],
 )
 def test_a_wrong_value_makes_a_report_malformed(changes):
-    assert parse_with(**changes) is None
+    assert isinstance(parse_with(**changes), reports.Unreadable)
+
+
+def test_a_malformed_report_still_tells_its_host_and_class():
+    assert parse_with(version=2, host="a") == ("a", {"soc.model": "chip"})
+
+
+def test_the_output_of_an_older_hosts_health_check_is_not_passed_on():
+    assert parse_with(cause="--health exited with 7: example-password").cause == "--health exited with 7"
 
 
 def test_an_unknown_key_is_ignored():
@@ -90,10 +98,18 @@ def test_an_identifying_fact_is_not_written():
 
 def test_a_report_of_many_models_still_fits():
     many = tuple(reports.Outcome(f"{n}" * 300, "w", "failed", error="e" * 300) for n in range(99))
-    assert parse(reports.to_bytes(report("chip", "r1", many, previous_decisions=many)))
+    assert parse(reports.to_bytes(report("chip", "r1", many, previous_decisions=many))).decisions
+
+
+def test_histograms_make_room_before_models_do():
+    [wide] = traffic(runs={1.2**step: 1000 for step in range(80)})
+    many = tuple(replace(wide, model=str(n)) for n in range(reports.MOST_MODELS))
+    read = parse(reports.to_bytes(report("chip", "r1", (), traffic=many, previous_traffic=many)))
+    assert len(read.traffic) == reports.MOST_MODELS
+    assert [bool(read.traffic[at].histograms) for at in (0, -1)] == [True, False]
 
 
 def test_a_size_has_a_latency_once_it_has_enough_runs():
-    timed = sum_times([(1, 0.01)] * reports.LEAST_RUNS + [(2, 0.01)])
-    [served] = reports.summarise([TrafficStats("model", "id", 21, 0, timed)])
+    timed = sum_times([(1, 0.01, reports.LEAST_RUNS), (2, 0.01, 1)])
+    [served] = reports.summarise([TrafficStats("model", "id", 21, 0, *timed)])
     assert served.latency_ms == {"1": 10}

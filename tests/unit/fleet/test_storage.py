@@ -98,3 +98,15 @@ def test_a_listing_that_hangs_is_given_up(bucket):
         with pytest.raises(FleetError, match=r"cannot list .* timed out"):
             listing()
     done.set()
+
+
+@pytest.mark.parametrize(("profile", "cause"), [("ops", "AWS_PROFILE is set"), ("", "no AWS credentials")])
+def test_credentials_that_are_not_read_are_named_before_any_request(serve, monkeypatch, profile, cause):
+    requests = []
+    address = serve(lambda request: (requests.append(request), (404, {}, b""))[1])
+    for name in ("AWS_ENDPOINT_URL", "AWS_METADATA_ENDPOINT"):
+        monkeypatch.setenv(name, f"http://{address}")
+    monkeypatch.setenv("AWS_PROFILE", profile)
+    with pytest.raises(FleetError, match=cause):
+        Storage("s3://bucket/", 5).read("manifest.json", 9)
+    assert requests == []

@@ -1,7 +1,17 @@
+from collections import Counter
+
 import pytest
 
 from policy_engine.cache.records import Rank, Record
-from policy_engine.live.traffic import LEAST_RUNS, Run, covers, is_enough, is_unfinished, slowdown
+from policy_engine.live.traffic import (
+    LEAST_RUNS,
+    Run,
+    covers,
+    even_sample,
+    is_enough,
+    is_unfinished,
+    slowdown,
+)
 from tests.support.contexts import make_trial
 
 KEY = {"input shapes": [{"x": [10, 9], "y": [10]}, {"x": [20, 9], "y": [20]}], "expected outputs": None}
@@ -74,3 +84,8 @@ def test_a_decision_by_the_rules_is_always_enough():
 
 def test_a_rejected_record_is_not_measured_again_before_it_is_due():
     assert is_enough(RECORD._replace(rejected=1.0), False, [9999])
+
+
+def test_an_even_sample_has_runs_in_their_true_proportions():
+    runs = [Run(1000, 1.0)] * 40 + [Run(10, 0.001, weight=4)] * 90
+    assert Counter(run.size for run in even_sample(runs)) == {1000: 10, 10: 90}

@@ -1,0 +1,122 @@
+"""Real processes that start and end under a release, and what their host reports of them."""
+
+import signal
+import sys
+
+import pytest
+
+from policy_engine.cache.starts import Starts
+from tests.integration.fleet.test_services import check, pull, unmeasured
+from tests.support.commands import start_python
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it uses signals, forks and /proc")
+
+SERVICE = """
+import multiprocessing, os, sys, time, numpy as np
+from policy_engine import Engine, InferenceSession
+def open_and_run():
+    session = InferenceSession(sys.argv[1], engine=Engine(sys.argv[2]))
+    [given] = session.get_inputs()
+    feed = {given.name: np.zeros([n if isinstance(n, int) else 1 for n in given.shape], "f4")}
+    session.run(None, feed)
+    return session, feed
+"""
+SERVE = "held = open_and_run(); print(flush=True); time.sleep(600)"
+KILL = "held = open_and_run(); os.kill(os.getpid(), 9)"
+
+
+@pytest.fixture
+def start(fleet, conv_model):
+    """Starts a service on a host that has just taken a canary."""
+    started = []
+
+    def start(code):
+        started.append(start_python(SERVICE + code, conv_model, fleet.folder / "host"))
+        return started[-1]
+
+    fleet.publish("", text=unmeasured("a"))
+    pull(fleet)
+    fleet.publish("", "--canary", "100%", text=unmeasured("b"))
+    pull(fleet)
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def processes(fleet, *flags):
+    return tuple(pull(fleet, "host", *flags)["processes"].values())
+
+
+def test_a_crash_loop_is_a_regression(fleet, start):
+    assert [start(KILL).wait() for _ in range(2)] == [-signal.SIGKILL] * 2
+    assert processes(fleet) == (2, 2, True)
+    assert (check()["status"], "die twice" in check()["reason"]) == ("regressed", True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("open_and_run()", (1, 0, False)),
+        ("open_and_run(); open_and_run(); sys.exit(0)", (1, 0, False)),
+        ("open_and_run(); raise KeyboardInterrupt", (1, 0, False)),
+        ("open_and_run(); raise RuntimeError", (1, 1, True)),
+        ("held = open_and_run()\nif os.fork() == 0: os._exit(0)\nos.wait()", (1, 0, False)),
+        (
+            "held = open_and_run()\nif os.fork() == 0: sys.exit()\nos.wait(); os.kill(os.getpid(), 9)",
+            (1, 1, True),
+        ),
+        (
+            "p = multiprocessing.get_context('fork').Process(target=open_and_run); p.start(); p.join()",
+            (1, 0, False),
+        ),
+    ],
+    ids=["exit", "two sessions", "Ctrl-C", "exception", "a helper", "a child's exit", "a pool's worker"],
+)
+def test_only_a_death_is_an_abnormal_end(fleet, start, code, expected):
+    start(code).wait()
+    assert processes(fleet) == expected
+
+
+@pytest.mark.slow
+def test_workers_that_are_forked_with_their_session_are_watched(fleet, start):
+    code = """
+session, feed = open_and_run()
+for _ in range(2):
+    if os.fork() == 0:
+        session.run(None, feed)
+        session._ort_policy.report(now=True)
+        os.kill(os.getpid(), 9)
+    os.wait()
+print(flush=True); time.sleep(600)"""
+    start(code).stdout.readline()
+    assert processes(fleet) == (3, 2, False)
+
+
+@pytest.mark.slow
+def test_workers_that_are_killed_together_count_once(fleet, start):
+    workers = [start(SERVE) for _ in range(2)]
+    for worker in workers:
+        worker.stdout.readline()
+    for worker in workers:
+        worker.terminate()
+        worker.wait()
+    start(SERVE).stdout.readline()
+    assert processes(fleet) == (3, 1, False)
+
+
+@pytest.mark.slow
+def test_a_service_that_on_change_stops_has_not_died(fleet, start):
+    (service := start(SERVE)).stdout.readline()
+    fleet.publish("", text=unmeasured("c"))
+    is_gone = f"[ $(grep -cE 'State:.Z|Threads:.1$' /proc/{service.pid}/status) = 2 ]"
+    stop = f"kill {service.pid}; until {is_gone}; do sleep 0.05; done"
+    report = pull(fleet, "host", "--on-change", stop)
+    assert service.wait() == -signal.SIGTERM
+    assert [report[key]["is_down"] for key in ("previous_processes", "processes")] == [False, False]
+
+
+def test_only_the_deaths_within_a_span_count():
+    starts = Starts(deaths=[(0, 10), (11, 20), (21, 30)])
+    assert starts.abnormal_ends(15, 25) == 1
