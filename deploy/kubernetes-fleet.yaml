@@ -1,9 +1,11 @@
 # A sidecar pulls for its pod. The service starts once a release is there, and its live session follows new ones.
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet  # each pod has a name of its own, which outlives it, and that is its host id
 metadata: {name: embed}
 spec:
   replicas: 3
+  serviceName: embed
+  podManagementPolicy: Parallel
   selector: {matchLabels: {app: embed}}
   template:
     metadata: {labels: {app: embed}}
@@ -16,15 +18,20 @@ spec:
           command: [sh, -c]
           args:
             - |
+              # A container's first process gets only the signals that it traps, and a shell only while it waits.
+              trap 'kill $!; exit 0' TERM
               while true; do
                 ort-policy fleet pull --store https://releases.example/embed --trust /keys \
-                  --to /state/policy --host-id "$NODE" --min-sequence 1 \
-                  --report-to s3://example-reports/embed
-                sleep 300
+                  --to /state/policy --host-id "$CLUSTER/$NAMESPACE/$POD" --min-sequence 1 \
+                  --report-to s3://example-reports/embed &
+                wait $!
+                sleep 300 &
+                wait $!
               done
           env:
-            # By node, since a pod's name would make every restart a new host.
-            - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: CLUSTER, value: main}  # another in each cluster that shares the reports
+            - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - &cache {name: ORT_POLICY_CACHE_DIR, value: /state/cache}
           startupProbe: {exec: {command: [test, -e, /state/policy/policy.yaml]}, failureThreshold: 60}
           volumeMounts:

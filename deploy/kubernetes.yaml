@@ -3,6 +3,8 @@ apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: ort-cache}
 spec:
+  # Pods share no decisions on a volume whose every folder is 0777, as on SMB. Give its storage class the
+  # mountOptions uid=1000, dir_mode=0755 and file_mode=0644.
   accessModes: [ReadWriteMany]
   resources: {requests: {storage: 12Gi}}
 ---
@@ -25,12 +27,14 @@ spec:
             - &model {name: MODEL, value: /models/model.onnx}
             - &tokenizer {name: TOKENIZER, value: /models/tokenizer.json}
             - &workers {name: ORT_POLICY_WORKERS, value: "2"}
-            - {name: ORT_POLICY_CACHE_DIR, value: /cache}
+            # If /cache cannot be trusted or written, the decision reaches the service through /scratch.
+            - &caches {name: ORT_POLICY_CACHE_DIR, value: "/cache:/scratch"}
           # Threads are tuned for the CPU limit, so both containers have the same.
           resources: &resources
             limits: {cpu: "4", memory: 2Gi}
           volumeMounts:
             - {name: cache, mountPath: /cache}
+            - {name: scratch, mountPath: /scratch}
       containers:
         - name: serve
           image: registry.example/embed:1
@@ -39,7 +43,7 @@ spec:
             - *model
             - *tokenizer
             - *workers
-            - {name: ORT_POLICY_CACHE_DIR, value: "/cache:/scratch"}
+            - *caches
             - {name: ORT_POLICY_CACHED_ONLY, value: "1"}
           resources: *resources
           ports: [{name: http, containerPort: 8000}]
