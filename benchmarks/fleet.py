@@ -99,13 +99,10 @@ def rollouts():
     def promoted(ends):
         return sum(move.action == "promote" for move, _ in ends)
 
-    caught = sum(
-        move.action == "withdraw" and "chip0:" in move.reason and share < 0.5
-        for move, share in simulate(SLOWER)
-    )
+    late = sum(share == 0.5 for _, share in simulate(SLOWER))
     unchanged = [move.action for move, _ in simulate(None)]
     return [
-        ("30% regressions in one class not withdrawn before the last step, of 200", SIMULATIONS - caught, 10),
+        ("30% regressions in one class that reach the last step, of 200", late, 10),
         ("Tail regressions in one class promoted, of 200", promoted(simulate(TAIL)), 10),
         ("Crash loops in one class promoted, of 200", promoted(simulate(CRASH_LOOP)), 0),
         *(

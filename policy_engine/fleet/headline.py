@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from policy_engine.fleet.judgement import PROMOTE, REGRESSED, Judgement
 from policy_engine.fleet.manifest import CLOCK_SKEW, Manifest
-from policy_engine.fleet.survey import STALE, WRONG_CLOCK, Survey
+from policy_engine.fleet.survey import STALE, WRONG_CLOCK, Survey, describe_unusable
 from policy_engine.wording import format_age, plural
 
 
@@ -55,9 +55,7 @@ def manifest_cautions(manifest: Manifest, now: float) -> Iterator[str]:
 
 def report_cautions(survey: Survey) -> Iterator[str]:
     if unusable := survey.unusable:
-        counts = ", ".join(
-            f"{count:,} {reason.replace('_', ' ')}" for reason, count in unusable.most_common()
-        )
+        counts = describe_unusable(unusable)
         yield f"unusable reports: {counts}; `status --hosts` names them, and `retire` forgets a host"
     if unusable[WRONG_CLOCK] > survey.hosts:
         yield "most reports are from the future, so this machine's clock may be behind"

@@ -6,11 +6,13 @@ from typing import Any, Literal, NamedTuple
 
 from policy_engine.fleet import comparisons
 from policy_engine.fleet.comparisons import Slowdown
-from policy_engine.fleet.survey import MALFORMED, STALE, WRONG_CLOCK, HardwareClass, Survey
+from policy_engine.fleet.survey import HardwareClass, Survey, describe_unusable
 from policy_engine.wording import plural
 
 PROMOTE, REGRESSED, INCONCLUSIVE = "promote", "regressed", "inconclusive"
-FALSE_ALARMS = 0.05  # at most, for a whole rollout: shared among its comparisons, and over all checks
+# The chances of a false alarm, at most, in a whole rollout. Each is shared among its comparisons, and holds
+# over all checks. A typical run's slowdown is the hardest to tell from noise, so it gets the most.
+_FALSE_SLOWDOWNS, _OTHER_FALSE_ALARMS = 0.045, 0.005
 _ORDER = (REGRESSED, "silent", "unsure", "untested", "too_few", "fine")
 _SKIPPABLE = ("silent", "untested", "too_few")
 _MOST_SILENT = 0.1
@@ -19,7 +21,6 @@ _SUSPECT_SLOWDOWN = 0.15  # past this, what is not proved is still too large to 
 _ALARMING_RATIO = 2.0  # and past this, too large to try on more hosts
 # Tails are noisier. On top of the tolerance, these are the ratios of a regression and of a suspect.
 _WORSE_TAIL, _SUSPECT_TAIL = 1.4, 2.0
-_UNUSABLE = {STALE: "stale", WRONG_CLOCK: "from a wrong clock", MALFORMED: "unreadable"}
 
 
 class Terms(NamedTuple):
@@ -78,12 +79,20 @@ class Move(NamedTuple):
     share: float | None = None  # to widen to
 
 
+class _Levels(NamedTuple):
+    """The p below which one comparison is proof."""
+
+    typical: float
+    other: float
+
+
 def judge(survey: Survey, terms: Terms) -> Judgement:
     classes = survey.classes
     slowdowns = {name: list(comparisons.slowdowns(kind)) for name, kind in classes.items()}
-    count = sum(len(slowdowns[name]) + len(kind.canary.faults) for name, kind in classes.items())
-    level = FALSE_ALARMS / max(1, count)
-    verdicts = [_judge_class(name, kind, slowdowns[name], terms, level) for name, kind in classes.items()]
+    tails = [bool(slowdown.percentile) for found in slowdowns.values() for slowdown in found]
+    others = sum(tails) + sum(len(kind.canary.faults) for kind in classes.values())
+    levels = _Levels(_FALSE_SLOWDOWNS / max(1, tails.count(False)), _OTHER_FALSE_ALARMS / max(1, others))
+    verdicts = [_judge_class(name, kind, slowdowns[name], terms, levels) for name, kind in classes.items()]
     verdicts.sort(key=lambda verdict: (_ORDER.index(verdict.status), verdict.name))
     if regressed := [verdict for verdict in verdicts if verdict.status == REGRESSED]:
         return Judgement(REGRESSED, _reasons(regressed), verdicts, may_widen=False)
@@ -150,10 +159,13 @@ def _has_been_tried(survey: Survey) -> bool:
 
 
 def _judge_class(
-    name: str, kind: HardwareClass, slowdowns: Sequence[Slowdown], terms: Terms, level: float
+    name: str, kind: HardwareClass, slowdowns: Sequence[Slowdown], terms: Terms, levels: _Levels
 ) -> Verdict:
     canary, stable = kind.canary, kind.stable
-    slowdowns, rises = sorted(slowdowns, reverse=True), sorted(comparisons.rises(kind, level), reverse=True)
+    slowdowns, rises = (
+        sorted(slowdowns, reverse=True),
+        sorted(comparisons.rises(kind, levels.other), reverse=True),
+    )
     compared = {slowdown.model for slowdown in slowdowns}
     gap = next(comparisons.gaps(kind, compared), None) if canary.hosts else None
     is_alarming = any(slowdown.ratio > _ALARMING_RATIO and not slowdown.percentile for slowdown in slowdowns)
@@ -177,7 +189,7 @@ def _judge_class(
             return verdict(REGRESSED, rise.words)
     tolerated = 1 + terms.tolerance
     for slowdown in slower_than(tolerated, tolerated * _WORSE_TAIL):
-        if slowdown.is_plain or slowdown.chance < level:
+        if slowdown.is_plain or slowdown.chance < (levels.other if slowdown.percentile else levels.typical):
             return verdict(REGRESSED, f"it is slower: {slowdown}")
     for rise in rises:
         if rise.is_suspect:
@@ -197,7 +209,7 @@ def _lack_of_hosts(
     kind: HardwareClass, is_quiet: bool, given_up: int, terms: Terms
 ) -> tuple[str, str] | None:
     """Return the status and its reason, where too few of a class's hosts tell of the canary."""
-    unusable = ", ".join(f"{count:,} {_UNUSABLE[reason]}" for reason, count in kind.unusable.most_common())
+    unusable = describe_unusable(kind.unusable)
     if is_quiet:
         return (
             "silent",

@@ -21,7 +21,7 @@ from policy_engine.types.declarations import Facts
 from policy_engine.version import VERSION
 
 HEARTBEAT = 86400.0  # a report that says nothing new is still written this often
-_LONGEST_SPAN, _SHORTEST_SPAN = 86400.0, 3600.0  # in which abnormal ends are counted, where no window says
+_LONGEST_SPAN, _SHORTEST_SPAN = 86400.0, 3600.0  # in which abnormal ends are counted
 
 
 @dataclass
@@ -115,9 +115,9 @@ class HostReporter:
     def _processes(self, current: str | None, previous: str | None) -> Iterator[reports.Processes]:
         """Yield those of both releases. Their abnormal ends are of equally long spans, to be compared."""
         state, now = self.folder.state, time.time()
-        since = state.window.since if state.window and state.window.since else now - _LONGEST_SPAN
-        if current and release_name(current) == state.canary:
-            since = state.switched_at
+        is_canary = current and release_name(current) == state.canary
+        began = state.switched_at if is_canary else state.window.since if state.window else 0
+        since = max(began, now - _LONGEST_SPAN)  # so that a host's bad day holds no rollout for ever
         span = max(_SHORTEST_SPAN, now - since)
         spans = (current, since, math.inf), (previous, state.switched_at - span, state.switched_at)
         for folder, *times in spans:

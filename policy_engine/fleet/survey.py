@@ -82,6 +82,11 @@ class Survey:
         }
 
 
+def describe_unusable(counts: Counter[str]) -> str:
+    words = {STALE: "stale", WRONG_CLOCK: "from a wrong clock", MALFORMED: "unreadable"}
+    return ", ".join(f"{count:,} {words[reason]}" for reason, count in counts.most_common())
+
+
 def class_of(facts: Facts, by: Sequence[str]) -> str:
     chip = next((name for name in ("soc.model", "cpu.model", "cpu.arch") if name in facts), "")
     values = (facts[name] for name in by or (chip, "gpu.model") if name in facts)

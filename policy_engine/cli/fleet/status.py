@@ -11,8 +11,8 @@ from policy_engine.cli.fleet import shared, survey_options
 from policy_engine.cli.fleet.verdict import show_verdict
 from policy_engine.cli.messages import print_json, printable, write_text
 from policy_engine.cli.options import json_option
+from policy_engine.fleet.host_list import Host
 from policy_engine.fleet.manifest import Change
-from policy_engine.fleet.survey import Survey
 from policy_engine.wording import format_figure, plural
 
 if TYPE_CHECKING:
@@ -58,11 +58,15 @@ def status(
         screen.print(plain(manifest))
     if reading["reports"]:
         screen.print(plain(f"{plural(data['hosts'], 'host')}: {_counts(data['releases']) or 'no reports'}"))
-    for table in (_classes(data), _latencies(data), *([_hosts(survey)] if reading["list_all"] else [])):
+    for table in (_classes(data), _latencies(data)):
         if table.row_count:
             screen.print("", table)
-    if survey.listed and not reading["list_all"]:
-        screen.print("", plain(f"--hosts lists the {plural(len(survey.listed), 'host')} with errors.", "dim"))
+    if survey.listed and reading["list_all"]:
+        screen.print()
+        for host in survey.listed:
+            _show_host(host)
+    elif survey.listed:
+        screen.print(f"\n--hosts lists the {plural(len(survey.listed), 'host')} with errors.", style="dim")
 
 
 def _classes(data: Mapping[str, Any]) -> Table:
@@ -84,20 +88,14 @@ def _latencies(data: Mapping[str, Any]) -> Table:
     return table
 
 
-def _hosts(survey: Survey) -> Table:
-    table = new_table("host", "class", "release", "providers", "version", "keys", "errors")
-    table.columns[0].no_wrap = True  # `retire` takes it
-    for host in survey.listed:
-        keys = " ".join(key[:8] for key in host.key_ids)
-        cells = (
-            host.hardware,
-            host.release or "none",
-            ", ".join(host.providers),
-            host.product_version or "",
-            keys,
-        )
-        table.add_row(plain(host.name), *map(plain, cells), plain("; ".join(host.errors), "red"))
-    return table
+def _show_host(host: Host) -> None:
+    """Print lines, since a table would cut names that `retire` needs, and leave no room for the errors."""
+    keys = " and ".join(key[:8] for key in host.key_ids)
+    version = host.product_version and f"ort-policy {host.product_version}"
+    about = host.hardware, host.release, *host.providers, version, keys and f"trusts {keys}"
+    click.echo(printable(f"{host.name}: {', '.join(filter(None, about))}"))
+    for error in host.errors:
+        click.secho(printable(f"    {error}"), fg="red")
 
 
 def _counts(counts: Mapping[str, int]) -> str:
