@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from policy_engine.cache.digests import digest
 from policy_engine.cache.ownership import own_files
-from policy_engine.cache.starts import Starts, has_started, note_start, read_starts
+from policy_engine.cache.starts import Pull, Starts, has_started, note_start, read_starts
 from policy_engine.cache.store import Store, list_folder, make_folders, modified, remove_files
 from policy_engine.cache.traffic_stats import TrafficStats
 
@@ -44,8 +44,8 @@ class ReleaseLog(NamedTuple):
         if self.host:
             note_start(self.store, self._folder, self.host)
 
-    def starts(self, restarted: float = 0) -> Starts:
-        return read_starts(self.store, self._folder, restarted)
+    def starts(self, pull: Pull) -> Starts:
+        return read_starts(self.store, self._folder, pull)
 
     def count(self, stats: TrafficStats) -> bool:
         """Add traffic to the totals. Return False where another worker is doing so, or it cannot be done."""

@@ -7,6 +7,7 @@ installed, since that is the application's business. So any signal that ends the
 
 import atexit
 import contextlib
+import math
 import os
 import re
 import sys
@@ -26,28 +27,38 @@ _SIGNED_OFF = " exited"
 _MARKER_TEXT = rf"v1 ([0-9]+\.[0-9]+)({_SIGNED_OFF})?"  # with the time of the start
 _MOST_ENDS = 256
 
+Ends = Sequence[Sequence[float]]  # of each process: when it started, and when it was found gone
+
+
+class Pull(NamedTuple):
+    """The times of a pull, whose own commands end processes."""
+
+    began: float = math.inf  # what starts and exits after this is a command's, and no service
+    restarted: float = 0.0  # what still ran at this time was stopped on purpose
+
 
 class Starts(NamedTuple):
     """The service processes of one host under one release. Times are in seconds since 1970."""
 
     total: int = 0
     newest: float = 0.0  # when the last one started
-    # Of each process that ended abnormally: when it started, and when it was found dead.
-    deaths: Sequence[Sequence[float]] = ()
+    deaths: Ends = ()
+    exits: Ends = ()  # Python does not tell an exit's status, so a service that gives up is among them
     living: int = 0
-
-    def abnormal_ends(self, since: float, until: float) -> int:
-        """Return how often the service died in a span of time. Workers that ran together count once."""
-        count, last_end = 0, 0.0
-        for started, found in self.deaths:
-            if since <= found <= until and started >= last_end:
-                count, last_end = count + 1, found
-        return count
 
     @property
     def is_down(self) -> bool:
         """Whether the last process to start has died, and no other runs."""
         return not self.living and any(started >= self.newest for started, _ in self.deaths)
+
+
+def count_ends(ends: Ends, since: float, until: float) -> int:
+    """Return how often the service ended in a span of time. Workers that ran together count once."""
+    count, last_end = 0, 0.0
+    for started, found in ends:
+        if since <= found <= until and started >= last_end:
+            count, last_end = count + 1, found
+    return count
 
 
 class _Marker(NamedTuple):
@@ -80,7 +91,7 @@ def note_start(store: Store, folder: str, host: str) -> None:
         if held:
             _markers.pop(host).sign_off()
         parent = make_folders(root, folder)
-        read_starts(store, folder)  # first, so that an earlier death does not seem to overlap with this start
+        read_starts(store, folder, Pull())  # first, so that an earlier end does not overlap with this start
         path = os.path.join(parent, os.urandom(6).hex() + _MARKER)
         descriptor = Descriptor(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
         _markers[host] = _Marker(parent, path, descriptor)
@@ -95,41 +106,39 @@ def has_started(host: str) -> bool:
     return (held := _markers.get(host)) is not None and os.path.exists(held.path)
 
 
-def read_starts(store: Store, folder: str, restarted: float = 0) -> Starts:
-    """Return the totals of a release's folder, with the processes that have ended since the last look.
-
-    A process that still ran at the time `restarted` was stopped on purpose, so its end is no death.
-    """
+def read_starts(store: Store, folder: str, pull: Pull) -> Starts:
+    """Return the totals of a release's folder, with the processes that have ended since the last look."""
     name = os.path.join(folder, f"{digest('starts')}.json")
     root = store.writable_root()
     with contextlib.suppress(OSError, NotImplementedError):  # as where another process is at it
         if root and os.path.isdir(os.path.join(root, folder)):
             with try_lock(os.path.join(root, f"{name}.lock")):
-                return _add_markers(store, name, os.path.join(root, folder), restarted)
+                return _add_markers(store, name, os.path.join(root, folder), pull)
     stored = _stored(store, name)
     markers = [marker for marker in store.names(folder) if marker.endswith(_MARKER)]
     return stored._replace(total=stored.total + len(markers), living=len(markers))
 
 
-def _add_markers(store: Store, name: str, folder: str, restarted: float) -> Starts:
+def _add_markers(store: Store, name: str, folder: str, pull: Pull) -> Starts:
     stored = _stored(store, name)
-    total, newest, deaths, living = stored.total, stored.newest, list(stored.deaths), 0
-    for marker in (Path(folder, file) for file in list_folder(folder) if file.endswith(_MARKER)):
-        # A marker is held before it is written, so a blank one may be about to be held.
-        if not (marker.stat().st_size and is_dead(str(marker))):
-            living += bool(marker.stat().st_size)
-            continue
+    total, newest, deaths, exits = stored.total, stored.newest, list(stored.deaths), list(stored.exits)
+    markers = [Path(folder, file) for file in list_folder(folder) if file.endswith(_MARKER)]
+    written = [marker for marker in markers if marker.stat().st_size]  # a blank one may be about to be held
+    gone = [marker for marker in written if is_dead(str(marker))]
+    living = len(written) - len(gone)
+    for marker in gone:
         found = re.fullmatch(_MARKER_TEXT, marker.read_text("utf-8", "replace"))
         marker.unlink()
         if found:
             total, newest = total + 1, max(newest, float(found[1]))
-            if not found[2]:
-                deaths.append([float(found[1]), time.time()])
-    deaths = [[started, ended] for started, ended in deaths if not started < restarted <= ended]
-    if total > stored.total or len(deaths) < len(stored.deaths):
-        totals = {"total": total, "newest": newest, "deaths": deaths[-_MOST_ENDS:]}
-        store.write(name, {"starts": totals}, quiet=True)
-    return Starts(total + living, newest, deaths, living)
+            if not (found[2] and living):  # a script that ran beside the service is no exit of it
+                (exits if found[2] else deaths).append([float(found[1]), time.time()])
+    deaths = [[started, ended] for started, ended in deaths if not started < pull.restarted <= ended]
+    exits = [[started, ended] for started, ended in exits if started < pull.began]
+    if total > stored.total or len(deaths) < len(stored.deaths) or len(exits) < len(stored.exits):
+        ends = {"deaths": deaths[-_MOST_ENDS:], "exits": exits[-_MOST_ENDS:]}
+        store.write(name, {"starts": {"total": total, "newest": newest, **ends}}, quiet=True)
+    return Starts(total + living, newest, deaths, exits, living)
 
 
 def _stored(store: Store, name: str) -> Starts:

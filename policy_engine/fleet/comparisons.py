@@ -9,6 +9,7 @@ from policy_engine.fleet.groups import (
     DIED_AGAIN,
     DIED_OFTEN,
     DIED_ONCE,
+    EXITED_OFTEN,
     PERCENTILES,
     REFUSING,
     Subject,
@@ -63,8 +64,8 @@ class Rise(NamedTuple):
     @property
     def is_suspect(self) -> bool:
         """Whether it is too large to promote, though it is not proved."""
-        if self.fault in (DIED_AGAIN, DIED_OFTEN):
-            return self.points >= _SUSPECT_DEATHS or (self.is_new and self.fault == DIED_OFTEN)
+        if self.fault in (DIED_AGAIN, DIED_OFTEN, EXITED_OFTEN):
+            return self.points >= _SUSPECT_DEATHS or (self.is_new and self.fault != DIED_AGAIN)
         return self.points > _SUSPECT_RISE
 
     @property
@@ -98,12 +99,12 @@ def rises(kind: HardwareClass, level: float) -> Iterator[Rise]:
     canary, stable = kind.canary, kind.stable
     of_stable = max(stable.hosts, kind.earlier.hosts)
     for fault, bad in canary.faults.items():
-        were_bad = min(of_stable, stable.faults[fault] + kind.earlier.faults[fault])
+        were_bad = min(of_stable, stable.hosts_like(fault) + kind.earlier.hosts_like(fault))
         rise = bad / canary.hosts - were_bad / max(1, of_stable)
         # One death may be someone's `kill`, so it counts only in company.
         if rise > 0 and (fault != DIED_ONCE or bad > 1):
             # No test can convict a class of three, so half of its canaries going wrong is enough.
-            least = 1 if fault == DIED_OFTEN else min(2, kind.hosts)
+            least = {DIED_OFTEN: 1, EXITED_OFTEN: 2}.get(fault, min(2, kind.hosts))
             is_plain = fault != DIED_ONCE and bad >= least and rise >= 0.5
             chance = statistics.more_often(bad, canary.hosts, were_bad, of_stable)
             is_proved = is_plain or statistics.at_any_look(chance, canary.hosts, of_stable) < level

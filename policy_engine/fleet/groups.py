@@ -11,8 +11,11 @@ REFUSING = "refuse it"
 # Deaths are a fault at three levels, so that a service which is sometimes killed can still get worse.
 DIED_ONCE, DIED_AGAIN = "saw their service die", "saw their service die twice or more"
 DIED_OFTEN = "saw their service die 5 times or more"
+EXITED_OFTEN = "saw their service exit 5 times or more"
 CRASH_LOOP = 2  # abnormal ends
 _DEATHS = {DIED_ONCE: 1, DIED_AGAIN: CRASH_LOOP, DIED_OFTEN: 5}
+# Some services exit all day. The gap keeps a schedule that is about to reach a bar from looking new.
+ROUTINE_EXITS, EXIT_LOOP = 2, 5
 PERCENTILES = {99: 400, 95: 80, 90: 40}  # with the runs that leave four beyond each
 
 Subject = tuple[str, str]  # a model's name, and a digest of the work; only like work is compared
@@ -39,6 +42,7 @@ class Group:
 
     hosts: int = 0
     faults: Counter[str] = field(default_factory=Counter)  # hosts, by what goes wrong with which model
+    exiting: int = 0  # hosts whose service exits as a routine
     causes: Counter[str] = field(default_factory=Counter)  # of refusals
     started: Counter[str] = field(default_factory=Counter)  # hosts, by the model that a service opened
     timed: Counter[str] = field(default_factory=Counter)  # hosts, by the model whose traffic has a latency
@@ -55,6 +59,9 @@ class Group:
         """Add a host, unless it has nothing to tell."""
         self.hosts += bool(decisions or traffic or processes.abnormal_ends)
         self.faults.update(fault for fault, least in _DEATHS.items() if processes.abnormal_ends >= least)
+        self.exiting += processes.exits >= ROUTINE_EXITS
+        if processes.exits >= EXIT_LOOP:
+            self.faults[EXITED_OFTEN] += 1
         self.add_trials(decisions)
         for outcome in decisions:
             self.started[outcome.model] += outcome.by_service
@@ -85,6 +92,10 @@ class Group:
         self.hosts += 1
         self.faults[REFUSING] += 1
         self.causes[cause or "no cause given"] += 1
+
+    def hosts_like(self, fault: str) -> int:
+        """Return the hosts that show that a canary's fault is nothing new."""
+        return self.exiting if fault == EXITED_OFTEN else self.faults[fault]
 
     def usual_way(self, model: str) -> str | None:
         """Return the way that most of its hosts run a model, if there is one."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from policy_engine.fleet.groups import EXIT_LOOP, ROUTINE_EXITS
 from policy_engine.fleet.reports import Report
 from policy_engine.wording import plural
 
@@ -23,6 +24,7 @@ class Host(NamedTuple):
     time: str | None = None  # of its report, by its own clock
     starts: int = 0
     abnormal_ends: int = 0
+    exits: int = 0
     pull_error: str | None = None
     key_ids: Sequence[str] = ()
     product_version: str | None = None
@@ -47,6 +49,7 @@ def list_host(report: Report, file: str, hardware: str, errors: Sequence[str]) -
         time=datetime.fromtimestamp(min(report.time, _LAST_DATE), UTC).isoformat(timespec="seconds"),
         starts=report.processes.starts,
         abnormal_ends=report.processes.abnormal_ends,
+        exits=report.processes.exits,
         pull_error=report.pull_error,
         key_ids=report.key_ids,
         product_version=report.product_version,
@@ -62,6 +65,9 @@ def errors_in(report: Report) -> Iterator[str]:
         yield f"its cache is of no use, so nothing is known of its services: {report.cache_error}"
     if ends := report.processes.abnormal_ends:
         yield f"its service had {plural(ends, 'abnormal end')} in {plural(report.processes.starts, 'start')}"
+    exits = report.processes.exits
+    if exits >= EXIT_LOOP and report.previous_decisions and report.previous_processes.exits < ROUTINE_EXITS:
+        yield f"its service exited {exits:,} times, and did not do so under the release before"
     for outcome in report.decisions:
         if outcome.status != "passed":
             verb = "fails" if outcome.status == "failed" else "falls back"

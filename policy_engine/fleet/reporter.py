@@ -3,14 +3,14 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 from msgspec.structs import replace
 
 from policy_engine import log
 from policy_engine.cache.release_log import ReleaseLog
-from policy_engine.cache.starts import Starts
+from policy_engine.cache.starts import Pull, Starts, count_ends
 from policy_engine.cache.store import Store
 from policy_engine.errors import PolicyEngineError
 from policy_engine.fleet import reports
@@ -21,7 +21,7 @@ from policy_engine.types.declarations import Facts
 from policy_engine.version import VERSION
 
 HEARTBEAT = 86400.0  # a report that says nothing new is still written this often
-_LONGEST_SPAN, _SHORTEST_SPAN = 86400.0, 3600.0  # in which abnormal ends are counted
+_LONGEST_SPAN, _SHORTEST_SPAN = 86400.0, 3600.0  # in which ends are counted
 
 
 @dataclass
@@ -33,7 +33,7 @@ class HostReporter:
     host_id: str
     key_ids: Sequence[str] = ()
     pull_error: str | None = None
-    _restarted: float = 0
+    _pull: Pull = field(default_factory=lambda: Pull(began=time.time()))
 
     def release_log(self, release_folder: str) -> ReleaseLog:
         return ReleaseLog(self.cache, release_folder, reports.host_hash(self.host_id))
@@ -63,8 +63,8 @@ class HostReporter:
     def before_restart(self) -> None:
         """Do not count the services that run now, and stop during this pull, as dead."""
         for folder in filter(None, (self.folder.current, self.folder.state.previous)):
-            self.release_log(folder).starts(self._restarted)  # which finds those that have died already
-        self._restarted = time.time()
+            self.release_log(folder).starts(self._pull)  # which finds those that have died already
+        self._pull = self._pull._replace(restarted=time.time())
 
     def send(self, url: str, timeout: float, facts: Facts) -> None:
         """Write the report. A failure is a warning, since reports must never hold up an undo."""
@@ -113,7 +113,7 @@ class HostReporter:
         return next(iter(self.cache.distrusted.values()), None if self.cache.roots else "it cannot be made")
 
     def _processes(self, current: str | None, previous: str | None) -> Iterator[reports.Processes]:
-        """Yield those of both releases. Their abnormal ends are of equally long spans, to be compared."""
+        """Yield those of both releases. Their ends are of equally long spans, to be compared."""
         state, now = self.folder.state, time.time()
         is_canary = current and release_name(current) == state.canary
         began = state.switched_at if is_canary else state.window.since if state.window else 0
@@ -121,8 +121,9 @@ class HostReporter:
         span = max(_SHORTEST_SPAN, now - since)
         spans = (current, since, math.inf), (previous, state.switched_at - span, state.switched_at)
         for folder, *times in spans:
-            starts = self.release_log(folder).starts(self._restarted) if folder else Starts()
-            yield reports.Processes(starts.total, starts.abnormal_ends(*times), starts.is_down)
+            starts = self.release_log(folder).starts(self._pull) if folder else Starts()
+            deaths, exits = (count_ends(ends, *times) for ends in (starts.deaths, starts.exits))
+            yield reports.Processes(starts.total, deaths, starts.is_down, exits)
 
     def _outcomes(self, folder: str | None) -> tuple[reports.Outcome, ...]:
         noted = self.release_log(folder).outcomes() if folder else []
@@ -149,6 +150,6 @@ def _without_figures(report: reports.Report) -> reports.Report:
         sequence=None,
         traffic=tuple(marks),
         previous_traffic=(),
-        processes=replace(report.processes, starts=0),
+        processes=replace(report.processes, starts=0, exits=0),
         previous_processes=reports.Processes(),
     )

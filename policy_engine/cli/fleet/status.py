@@ -9,8 +9,9 @@ from rich.table import Table
 from policy_engine.cli.display import Screen, new_table, plain
 from policy_engine.cli.fleet import shared, survey_options
 from policy_engine.cli.fleet.verdict import show_verdict
-from policy_engine.cli.messages import print_json, printable, write_text
+from policy_engine.cli.messages import print_json, printable
 from policy_engine.cli.options import json_option
+from policy_engine.cli.outputs import PAGE, claim
 from policy_engine.fleet.host_list import Host
 from policy_engine.fleet.manifest import Change
 from policy_engine.wording import format_figure, plural
@@ -32,21 +33,22 @@ _HISTORY_ON_THE_PAGE = 20
 def status(
     store: str | None, trust: tuple[str, ...], as_json: bool, html: str | None, **reading: Any
 ) -> None:
-    """Show the verdict on the canary, and releases, latency and faults by hardware class."""
+    """Show the verdict on the canary, and how each class does."""
     if bool(store) != bool(trust) or not (store or reading["reports"]):
         raise click.UsageError("give --store with --trust, or --reports, or all three")
     with survey_options.never_a_verdict():
+        page = claim(html, PAGE)
         releases = shared.open_store(store, trust, reading["timeout"]) if store else None
         if manifest := releases.current().manifest if releases else None:
             survey_options.warn_about(manifest)
         survey, judged = survey_options.survey_and_judge(manifest, **reading)
         judgement = judged if manifest and manifest.canary and reading["reports"] else None
         data = survey.to_dict()
-        if html:
+        if page:
             from policy_engine.cli.fleet.page import fleet_page
 
             changes = releases.history(_HISTORY_ON_THE_PAGE) if releases else []
-            write_text(html, fleet_page(survey, judgement, changes))
+            page.write(fleet_page(survey, judgement, changes))
     if as_json:
         listed = {"host_list": [host.to_dict() for host in survey.listed]} if reading["list_all"] else {}
         print_json(data | {"judgement": judgement and judgement.to_dict()} | listed)

@@ -1,11 +1,12 @@
 """Real processes that start and end under a release, and what their host reports of them."""
 
+import shlex
 import signal
 import sys
 
 import pytest
 
-from policy_engine.cache.starts import Starts
+from policy_engine.cache.starts import count_ends
 from tests.integration.fleet.test_services import check, pull, unmeasured
 from tests.support.commands import start_python
 
@@ -45,7 +46,8 @@ def start(fleet, conv_model):
 
 
 def processes(fleet, *flags):
-    return tuple(pull(fleet, "host", *flags)["processes"].values())
+    counts = pull(fleet, "host", *flags)["processes"]
+    return counts["starts"], counts["abnormal_ends"], counts["is_down"]
 
 
 def test_a_crash_loop_is_a_regression(fleet, start):
@@ -117,6 +119,27 @@ def test_a_service_that_on_change_stops_has_not_died(fleet, start):
     assert [report[key]["is_down"] for key in ("previous_processes", "processes")] == [False, False]
 
 
-def test_only_the_deaths_within_a_span_count():
-    starts = Starts(deaths=[(0, 10), (11, 20), (21, 30)])
-    assert starts.abnormal_ends(15, 25) == 1
+@pytest.mark.slow
+def test_a_service_that_keeps_giving_up_holds_the_rollout(fleet, start):
+    assert [start("open_and_run(); sys.exit(1)").wait() for _ in range(5)] == [1] * 5
+    assert pull(fleet)["processes"]["exits"] == 5
+    assert (check()["status"], "exit 5 times" in check()["reason"]) == ("unsure", True)
+
+
+@pytest.mark.slow
+def test_a_script_beside_the_service_is_no_exit_of_it(fleet, start):
+    start(SERVE).stdout.readline()
+    start("open_and_run()").wait()
+    assert pull(fleet)["processes"]["exits"] == 0
+
+
+@pytest.mark.slow
+def test_a_health_check_that_opens_the_model_is_no_exit(fleet, start, conv_model):
+    script = [sys.executable, "-c", SERVICE + "open_and_run()", str(conv_model), str(fleet.folder / "host")]
+    pull(fleet, "host", "--health", shlex.join(script))
+    counts = pull(fleet)["processes"]
+    assert (counts["starts"], counts["exits"]) == (1, 0)
+
+
+def test_only_the_ends_within_a_span_count():
+    assert count_ends([(0, 10), (11, 20), (21, 30)], 15, 25) == 1

@@ -31,6 +31,13 @@ def test_a_name_stays_text_on_the_page(tmp_path):
     assert "<script>" not in (tmp_path / "fleet.html").read_text()
 
 
+def test_the_page_replaces_only_an_earlier_page(tmp_path):
+    write_files(tmp_path, {"ops.key": "secret"})
+    results = [cli("fleet", "status", "--reports", "reports", "--html", to) for to in ("a", "a", "ops.key")]
+    assert [result.exit_code for result in results] == [0, 0, 2]
+    assert (tmp_path / "ops.key").read_text() == "secret"
+
+
 def test_a_name_stays_text_in_the_terminal():
     assert "<script>[bold]\\x1b" in status()
 

@@ -14,9 +14,11 @@ from tests.support.fleet_simulation import DAY, MANIFEST, judged, outcome, repor
 USUAL, SLOW_TAIL = {10: 990, 20: 10}, {10: 980, 300: 20}
 
 
-def hosts(release, count, chip="a", runs=USUAL, ends=0, is_down=False, age=0, **fields):
+def hosts(release, count, chip="a", runs=USUAL, ends=0, is_down=False, age=0, exits=0, **fields):
     made = report(chip, release, outcome(), traffic=traffic(runs=runs), **fields)
-    return [replace(made, time=time.time() - age, processes=Processes(1 + ends, ends, is_down))] * count
+    return [
+        replace(made, time=time.time() - age, processes=Processes(1 + ends, ends, is_down, exits))
+    ] * count
 
 
 def stepped(hours_ago):
@@ -46,6 +48,9 @@ STABLE, FINE = hosts("r1", 20), hosts("r2", 5)
         pytest.param(hosts("r1", 9, ends=2) + hosts("r2", 3, ends=7), "regressed", id="a worse loop"),
         pytest.param(STABLE + FINE + hosts("r2", 1, ends=1), "fine", id="one was restarted by a signal"),
         pytest.param(hosts("r1", 9, ends=3) + hosts("r2", 3, ends=3), "fine", id="all were restarted"),
+        pytest.param(STABLE + hosts("r2", 3, exits=5), "regressed", id="every canary keeps giving up"),
+        pytest.param(STABLE + FINE * 20 + hosts("r2", 1, exits=9), "unsure", id="one keeps giving up"),
+        pytest.param(hosts("r1", 9, exits=4) + hosts("r2", 3, exits=5), "fine", id="all run on a schedule"),
     ],
 )
 def test_deaths_are_judged_against_the_stable_hosts(reports, status):
