@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from policy_engine.cache.digests import digest
 from policy_engine.cache.ownership import own_files
-from policy_engine.cache.starts import Pull, Starts, has_started, note_start, read_starts
+from policy_engine.cache.starts import SUFFIXES, Pull, Starts, has_started, note_start, read_starts
 from policy_engine.cache.store import Store, list_folder, make_folders, modified, remove_files
 from policy_engine.cache.traffic_stats import TrafficStats
 
@@ -78,9 +78,12 @@ class ReleaseLog(NamedTuple):
         return list({(stats.model, stats.model_id): stats for stats in totals}.values())
 
     def forget(self) -> None:
-        """Remove this host's folder, and that of the release too unless another host has one in it."""
+        """Remove this host's folder, and that of the release too unless another host has one in it.
+
+        How its services ended is kept, or another try would hide a crash loop.
+        """
         for root in self.store.roots:
-            _remove(root, self._folder)
+            _remove(root, self._folder, spared=SUFFIXES)
             if all(name.endswith(".json") for name in list_folder(os.path.join(root, FOLDER, self.release))):
                 _remove(root, os.path.join(FOLDER, self.release))
 
@@ -131,6 +134,7 @@ def spared_decisions(store: Store, root: str) -> Iterator[str]:
                 yield from stored.content.get("files", ())
 
 
-def _remove(root: str, folder: str) -> None:
+def _remove(root: str, folder: str, spared: tuple[str, ...] = ()) -> None:
     path = os.path.join(root, folder)
-    remove_files(path, (os.path.relpath(file, path) for file in own_files(root, folder)))
+    files = (os.path.relpath(file, path) for file in own_files(root, folder))
+    remove_files(path, (file for file in files if not file.endswith(spared)))

@@ -22,7 +22,8 @@ from policy_engine.cache.descriptor import Descriptor, is_dead
 from policy_engine.cache.digests import digest
 from policy_engine.cache.store import Store, list_folder, make_folders
 
-_MARKER = ".serving"
+_MARKER, _TOTALS = ".serving", f"{digest('starts')}.json"
+SUFFIXES = (_MARKER, _TOTALS)  # of its files
 _SIGNED_OFF = " exited"
 _MARKER_TEXT = rf"v1 ([0-9]+\.[0-9]+)({_SIGNED_OFF})?"  # with the time of the start
 _MOST_ENDS = 256
@@ -108,7 +109,7 @@ def has_started(host: str) -> bool:
 
 def read_starts(store: Store, folder: str, pull: Pull) -> Starts:
     """Return the totals of a release's folder, with the processes that have ended since the last look."""
-    name = os.path.join(folder, f"{digest('starts')}.json")
+    name = os.path.join(folder, _TOTALS)
     root = store.writable_root()
     with contextlib.suppress(OSError, NotImplementedError):  # as where another process is at it
         if root and os.path.isdir(os.path.join(root, folder)):
@@ -131,8 +132,7 @@ def _add_markers(store: Store, name: str, folder: str, pull: Pull) -> Starts:
         marker.unlink()
         if found:
             total, newest = total + 1, max(newest, float(found[1]))
-            if not (found[2] and living):  # a script that ran beside the service is no exit of it
-                (exits if found[2] else deaths).append([float(found[1]), time.time()])
+            (exits if found[2] else deaths).append([float(found[1]), time.time()])
     deaths = [[started, ended] for started, ended in deaths if not started < pull.restarted <= ended]
     exits = [[started, ended] for started, ended in exits if started < pull.began]
     if total > stored.total or len(deaths) < len(stored.deaths) or len(exits) < len(stored.exits):
@@ -149,8 +149,9 @@ def _stored(store: Store, name: str) -> Starts:
 def _sign_off() -> None:
     global _is_exiting
     _is_exiting = True
-    # Python sets this as it prints an exception that ends the program, or one at a prompt.
-    has_raised = isinstance(getattr(sys, "last_value", None), Exception) and not hasattr(sys, "ps1")
+    # A pool's worker ends while it raises. Otherwise Python keeps what ended the program, or a prompt's line.
+    raised = sys.exc_info()[1] or getattr(sys, "last_value", None)
+    has_raised = isinstance(raised, Exception) and not hasattr(sys, "ps1")
     while _markers and not has_raised:
         _markers.popitem()[1].sign_off()
 

@@ -5,22 +5,14 @@ from statistics import median
 from typing import NamedTuple
 
 from policy_engine.fleet import statistics
-from policy_engine.fleet.groups import (
-    DIED_AGAIN,
-    DIED_OFTEN,
-    DIED_ONCE,
-    EXITED_OFTEN,
-    PERCENTILES,
-    REFUSING,
-    Subject,
-    Tails,
-)
+from policy_engine.fleet.ends import PLAIN_LOOP, Ends
+from policy_engine.fleet.groups import PERCENTILES, REFUSING, Subject, Tails
 from policy_engine.fleet.survey import HardwareClass
 
 TRAFFIC, TRIALS = "traffic", "trials"
 _ENOUGH_STABLE = 3  # hosts with traffic; with fewer, the canaries' own earlier traffic is added
 _PLAIN_RATIO = 5.0  # past this on every canary's traffic, it needs no proof
-_SUSPECT_RISE, _SUSPECT_DEATHS = 0.2, 0.05  # shares of the hosts
+_PLAIN_RISE, _SUSPECT_RISE, _SUSPECT_LOOPS = 0.5, 0.2, 0.05  # shares of the hosts
 _TYPICAL_SPREAD, _TAIL_SPREAD = 0.05, 0.5  # the least by which like hosts differ
 _JITTER = 0.1  # milliseconds; a tail that grows by less tells of the scheduler
 
@@ -57,16 +49,9 @@ class Rise(NamedTuple):
 
     points: float
     is_proved: bool
+    is_suspect: bool  # too large to promote, though it is not proved
     is_new: bool  # no stable host has it
-    fault: str
     words: str
-
-    @property
-    def is_suspect(self) -> bool:
-        """Whether it is too large to promote, though it is not proved."""
-        if self.fault in (DIED_AGAIN, DIED_OFTEN, EXITED_OFTEN):
-            return self.points >= _SUSPECT_DEATHS or (self.is_new and self.fault != DIED_AGAIN)
-        return self.points > _SUSPECT_RISE
 
     @property
     def is_alarming(self) -> bool:
@@ -99,20 +84,41 @@ def rises(kind: HardwareClass, level: float) -> Iterator[Rise]:
     canary, stable = kind.canary, kind.stable
     of_stable = max(stable.hosts, kind.earlier.hosts)
     for fault, bad in canary.faults.items():
-        were_bad = min(of_stable, stable.hosts_like(fault) + kind.earlier.hosts_like(fault))
-        rise = bad / canary.hosts - were_bad / max(1, of_stable)
-        # One death may be someone's `kill`, so it counts only in company.
-        if rise > 0 and (fault != DIED_ONCE or bad > 1):
+        were_bad = min(of_stable, stable.faults[fault] + kind.earlier.faults[fault])
+        cause = f" ({canary.causes.most_common(1)[0][0]})" if fault == REFUSING else ""
+        if rise := _rise(fault + cause, bad, canary.hosts, were_bad, of_stable, level):
             # No test can convict a class of three, so half of its canaries going wrong is enough.
-            least = {DIED_OFTEN: 1, EXITED_OFTEN: 2}.get(fault, min(2, kind.hosts))
-            is_plain = fault != DIED_ONCE and bad >= least and rise >= 0.5
-            chance = statistics.more_often(bad, canary.hosts, were_bad, of_stable)
-            is_proved = is_plain or statistics.at_any_look(chance, canary.hosts, of_stable) < level
-            cause = f" ({canary.causes.most_common(1)[0][0]})" if fault == REFUSING else ""
-            words = (
-                f"{bad} of {canary.hosts} canaries {fault}{cause}, against {were_bad} of {of_stable} stable"
+            is_plain = bad >= min(2, kind.hosts) and rise.points >= _PLAIN_RISE
+            yield rise._replace(is_proved=rise.is_proved or is_plain)
+    yield from _rises_in_ends(kind.ends, level)
+
+
+def _rises_in_ends(ends: Ends, level: float) -> Iterator[Rise]:
+    """Compare the services' ends.
+
+    A restart by SIGTERM looks like a death. So one end never convicts, and two only beside stable hosts.
+    """
+    for bar, bad in ends.reached.items():
+        if not (rise := _rise(str(bar), bad, ends.canaries, ends.alike[bar], ends.stable, level)):
+            continue
+        is_loop = bar.least >= PLAIN_LOOP
+        if bar.least > 1:
+            is_plain = rise.points >= _PLAIN_RISE and (bad > 1 or (is_loop and bar.is_abnormal))
+            yield rise._replace(
+                is_proved=(rise.is_proved or is_plain) and (is_loop or ends.stable > 0),
+                is_suspect=rise.points >= _SUSPECT_LOOPS or (rise.is_new and (is_loop or bad > 1)),
             )
-            yield Rise(rise, is_proved, not were_bad, fault, words)
+        elif bad > 1:
+            yield rise._replace(is_proved=False)
+
+
+def _rise(fault: str, bad: int, canaries: int, were_bad: int, stable: int, level: float) -> Rise | None:
+    if (points := bad / canaries - were_bad / max(1, stable)) <= 0:
+        return None
+    chance = statistics.at_any_look(statistics.more_often(bad, canaries, were_bad, stable), canaries, stable)
+    against = f", against {were_bad} of {stable} stable" if stable else ""
+    words = f"{bad} of {canaries} canaries {fault}{against}"
+    return Rise(points, chance < level, points > _SUSPECT_RISE, not were_bad, words)
 
 
 def gaps(kind: HardwareClass, compared: set[str]) -> Iterator[str]:

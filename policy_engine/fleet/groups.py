@@ -5,17 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from policy_engine.cache.traffic_stats import Histogram, percentile
-from policy_engine.fleet.reports import ERROR_SHARES, Outcome, Processes, Served
+from policy_engine.fleet.reports import ERROR_SHARES, Outcome, Served
 
 REFUSING = "refuse it"
-# Deaths are a fault at three levels, so that a service which is sometimes killed can still get worse.
-DIED_ONCE, DIED_AGAIN = "saw their service die", "saw their service die twice or more"
-DIED_OFTEN = "saw their service die 5 times or more"
-EXITED_OFTEN = "saw their service exit 5 times or more"
-CRASH_LOOP = 2  # abnormal ends
-_DEATHS = {DIED_ONCE: 1, DIED_AGAIN: CRASH_LOOP, DIED_OFTEN: 5}
-# Some services exit all day. The gap keeps a schedule that is about to reach a bar from looking new.
-ROUTINE_EXITS, EXIT_LOOP = 2, 5
 PERCENTILES = {99: 400, 95: 80, 90: 40}  # with the runs that leave four beyond each
 
 Subject = tuple[str, str]  # a model's name, and a digest of the work; only like work is compared
@@ -42,7 +34,6 @@ class Group:
 
     hosts: int = 0
     faults: Counter[str] = field(default_factory=Counter)  # hosts, by what goes wrong with which model
-    exiting: int = 0  # hosts whose service exits as a routine
     causes: Counter[str] = field(default_factory=Counter)  # of refusals
     started: Counter[str] = field(default_factory=Counter)  # hosts, by the model that a service opened
     timed: Counter[str] = field(default_factory=Counter)  # hosts, by the model whose traffic has a latency
@@ -55,13 +46,9 @@ class Group:
     traffic: dict[Subject, list[float]] = field(default_factory=lambda: defaultdict(list))  # each host's
     tails: dict[Subject, Tails] = field(default_factory=lambda: defaultdict(Tails))
 
-    def add(self, decisions: Sequence[Outcome], traffic: Sequence[Served], processes: Processes) -> None:
+    def add(self, decisions: Sequence[Outcome], traffic: Sequence[Served], has_died: bool = False) -> None:
         """Add a host, unless it has nothing to tell."""
-        self.hosts += bool(decisions or traffic or processes.abnormal_ends)
-        self.faults.update(fault for fault, least in _DEATHS.items() if processes.abnormal_ends >= least)
-        self.exiting += processes.exits >= ROUTINE_EXITS
-        if processes.exits >= EXIT_LOOP:
-            self.faults[EXITED_OFTEN] += 1
+        self.hosts += bool(decisions or traffic or has_died)
         self.add_trials(decisions)
         for outcome in decisions:
             self.started[outcome.model] += outcome.by_service
@@ -92,10 +79,6 @@ class Group:
         self.hosts += 1
         self.faults[REFUSING] += 1
         self.causes[cause or "no cause given"] += 1
-
-    def hosts_like(self, fault: str) -> int:
-        """Return the hosts that show that a canary's fault is nothing new."""
-        return self.exiting if fault == EXITED_OFTEN else self.faults[fault]
 
     def usual_way(self, model: str) -> str | None:
         """Return the way that most of its hosts run a model, if there is one."""

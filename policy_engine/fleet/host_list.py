@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from policy_engine.fleet.groups import EXIT_LOOP, ROUTINE_EXITS
+from policy_engine.fleet.ends import new_bars
 from policy_engine.fleet.reports import Report
 from policy_engine.wording import plural
 
@@ -65,9 +65,9 @@ def errors_in(report: Report) -> Iterator[str]:
         yield f"its cache is of no use, so nothing is known of its services: {report.cache_error}"
     if ends := report.processes.abnormal_ends:
         yield f"its service had {plural(ends, 'abnormal end')} in {plural(report.processes.starts, 'start')}"
-    exits = report.processes.exits
-    if exits >= EXIT_LOOP and report.previous_decisions and report.previous_processes.exits < ROUTINE_EXITS:
-        yield f"its service exited {exits:,} times, and did not do so under the release before"
+    bars = new_bars(report.processes, report.previous_processes) if report.previous_processes.starts else []
+    if any(not bar.is_abnormal for bar in bars):
+        yield f"its service exited {report.processes.exits:,} times, far more than under the release before"
     for outcome in report.decisions:
         if outcome.status != "passed":
             verb = "fails" if outcome.status == "failed" else "falls back"

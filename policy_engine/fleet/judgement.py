@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from policy_engine.fleet import comparisons
 from policy_engine.fleet.comparisons import Slowdown
-from policy_engine.fleet.survey import HardwareClass, Survey, describe_unusable
+from policy_engine.fleet.survey import MALFORMED, HardwareClass, Survey, describe_unusable
 from policy_engine.wording import plural
 
 PROMOTE, REGRESSED, INCONCLUSIVE = "promote", "regressed", "inconclusive"
@@ -15,10 +15,10 @@ PROMOTE, REGRESSED, INCONCLUSIVE = "promote", "regressed", "inconclusive"
 _FALSE_SLOWDOWNS, _OTHER_FALSE_ALARMS = 0.045, 0.005
 _ORDER = (REGRESSED, "silent", "unsure", "untested", "too_few", "fine")
 _SKIPPABLE = ("silent", "untested", "too_few")
-_MOST_SILENT = 0.1
+_MOST_SILENT, _MOST_FALLEN = 0.1, 0.02  # shares of a class's canaries
 _MOST_NAMED = 5  # classes in one reason
 _SUSPECT_SLOWDOWN = 0.15  # past this, what is not proved is still too large to promote
-_ALARMING_RATIO = 2.0  # and past this, too large to try on more hosts
+_ALARMING_RATIO, _ALARMING_TAIL = 2.0, 10.0  # and past these, too large to try on more hosts
 # Tails are noisier. On top of the tolerance, these are the ratios of a regression and of a suspect.
 _WORSE_TAIL, _SUSPECT_TAIL = 1.4, 2.0
 
@@ -90,7 +90,7 @@ def judge(survey: Survey, terms: Terms) -> Judgement:
     classes = survey.classes
     slowdowns = {name: list(comparisons.slowdowns(kind)) for name, kind in classes.items()}
     tails = [bool(slowdown.percentile) for found in slowdowns.values() for slowdown in found]
-    others = sum(tails) + sum(len(kind.canary.faults) for kind in classes.values())
+    others = sum(tails) + sum(len(kind.canary.faults) + len(kind.ends.reached) for kind in classes.values())
     levels = _Levels(_FALSE_SLOWDOWNS / max(1, tails.count(False)), _OTHER_FALSE_ALARMS / max(1, others))
     verdicts = [_judge_class(name, kind, slowdowns[name], terms, levels) for name, kind in classes.items()]
     verdicts.sort(key=lambda verdict: (_ORDER.index(verdict.status), verdict.name))
@@ -168,13 +168,15 @@ def _judge_class(
     )
     compared = {slowdown.model for slowdown in slowdowns}
     gap = next(comparisons.gaps(kind, compared), None) if canary.hosts else None
-    is_alarming = any(slowdown.ratio > _ALARMING_RATIO and not slowdown.percentile for slowdown in slowdowns)
     has_new_fault = any(rise.is_alarming for rise in rises)
     # Hosts die for reasons of their own. So one is given up in time, and a second is the release's doing.
     given_up = int(kind.silent + kind.down == kind.overdue == 1)
-    is_quiet = kind.silent + kind.down - given_up > _MOST_SILENT * (kind.silent + canary.hosts)
+    adopters = kind.silent + canary.hosts
+    has_fallen = kind.fallen > max(1, _MOST_FALLEN * adopters)
+    is_quiet = has_fallen or kind.silent + kind.down - given_up > _MOST_SILENT * adopters
 
     def verdict(status: str, reason: str) -> Verdict:
+        is_alarming = slower_than(_ALARMING_RATIO, _ALARMING_TAIL)
         is_held = status == REGRESSED or is_quiet or gap or is_alarming or has_new_fault
         figures = {(slowdown.model, slowdown.measure): slowdown for slowdown in reversed(slowdowns)}
         ordered = sorted(figures.values(), key=lambda figure: (figure.model, figure.percentile))
@@ -217,6 +219,8 @@ def _lack_of_hosts(
         )
     if not kind.hosts:
         return "untested", f"it has no usable report ({unusable})"
+    if (unreadable := kind.unusable[MALFORMED]) > _MOST_SILENT * (unreadable + kind.canary.hosts):
+        return "untested", f"{plural(unreadable, 'report')} cannot be read, and any may be a canary's"
     # A small class needs all the hosts that it has left, but those cannot speak for many that are gone.
     known = kind.hosts + kind.unusable.total()
     needed = min(terms.min_reports, max(min(kind.hosts, known - given_up), math.ceil(known / 2)))

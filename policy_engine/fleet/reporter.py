@@ -21,6 +21,7 @@ from policy_engine.types.declarations import Facts
 from policy_engine.version import VERSION
 
 HEARTBEAT = 86400.0  # a report that says nothing new is still written this often
+_CANARY_HEARTBEAT = 600.0  # and a canary's, since a host that the release has frozen sends no news either
 _LONGEST_SPAN, _SHORTEST_SPAN = 86400.0, 3600.0  # in which ends are counted
 
 
@@ -72,7 +73,8 @@ class HostReporter:
         # Traffic always changes, and is news only while a canary is judged.
         news = report if state.window else _without_figures(report)
         digest = sha256(reports.to_bytes(news) + url.encode())
-        if digest != state.reported or abs(now - state.reported_at) >= HEARTBEAT:
+        heartbeat = _CANARY_HEARTBEAT if state.canary and state.canary == report.release else HEARTBEAT
+        if digest != state.reported or abs(now - state.reported_at) >= heartbeat:
             try:
                 storage = Storage(url, timeout, create=True)
                 storage.write(reports.file_name(self.host_id), reports.to_bytes(replace(report, time=now)))
@@ -116,9 +118,9 @@ class HostReporter:
         """Yield those of both releases. Their ends are of equally long spans, to be compared."""
         state, now = self.folder.state, time.time()
         is_canary = current and release_name(current) == state.canary
-        began = state.switched_at if is_canary else state.window.since if state.window else 0
+        began = state.window.since if state.window and not is_canary else 0
         since = max(began, now - _LONGEST_SPAN)  # so that a host's bad day holds no rollout for ever
-        span = max(_SHORTEST_SPAN, now - since)
+        span = max(_SHORTEST_SPAN, now - max(since, state.switched_at))
         spans = (current, since, math.inf), (previous, state.switched_at - span, state.switched_at)
         for folder, *times in spans:
             starts = self.release_log(folder).starts(self._pull) if folder else Starts()

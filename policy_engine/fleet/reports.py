@@ -82,7 +82,7 @@ class Processes(Struct, frozen=True):
     starts: Count = 0
     abnormal_ends: Count = 0  # workers that ran together count once
     is_down: bool = False  # the last one to start has died
-    exits: Count = 0  # normal ends that left no process running
+    exits: Count = 0  # normal ends, counted likewise
 
 
 class Report(_Clipped):

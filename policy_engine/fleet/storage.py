@@ -27,6 +27,7 @@ _BATCH = 256  # files
 _PROBE = "files/conditional-write-probe"
 _CLOCK_PROBE = "files/clock-probe"
 _ATTEMPTS = 3
+_SECRETS = r"(?s)(?<=//)[^/]*@|^[^/\\]*:[^/\\]*@|[?#].*"  # in a URL, even one whose scheme was forgotten
 # Without one of these, obstore asks the machine's metadata service.
 _CREDENTIALS = (
     "AWS_ACCESS_KEY_ID",
@@ -61,12 +62,12 @@ class Storage:
     """The files at a URL."""
 
     def __init__(self, url: str, timeout: float, create: bool = False) -> None:
-        self.name = re.sub(r"//[^/]*@", "//", url).partition("?")[0]  # without credentials, for messages
+        self.name = re.sub(_SECRETS, "", url)  # for messages
         try:
             parts = urlsplit(url)
             _ = parts.port  # a password with a bare / or # is taken for one
         except ValueError:
-            shown = re.sub(r"//.*@", "//", url).partition("?")[0]
+            shown = re.sub(_SECRETS, "", re.sub(r"//.*@", "//", url))
             help = "check its host and port, and percent-encode a password's special characters"
             raise PolicyEngineError(f"{shown!r} is not a URL", help) from None
         self._scheme = parts.scheme if "://" in url else "file"

@@ -8,18 +8,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from policy_engine.fleet.groups import CRASH_LOOP, Group
+from policy_engine.fleet.ends import CRASH_LOOP, Ends
+from policy_engine.fleet.groups import Group
 from policy_engine.fleet.host_list import Host, errors_in, list_host
 from policy_engine.fleet.manifest import Canary, Manifest
-from policy_engine.fleet.reports import Processes, Report, Unreadable
+from policy_engine.fleet.reports import Report, Unreadable
 from policy_engine.types.declarations import Facts
 from policy_engine.wording import format_age
 
 # Why a report is of no use.
 STALE, WRONG_CLOCK, MALFORMED = "stale", "wrong_clock", "malformed"
-NO_CLASS = "unreadable reports"  # any of which may be the last sign of a class
+NO_CLASS = "unknown hardware"  # of reports that do not tell; any may be the last sign of a class
 _MOST_AHEAD = 86400.0  # seconds by which a host's clock may be
-_TIME_TO_PULL = 3600.0  # seconds after a step of the rollout, from which a canary should have reported
+_TIME_TO_PULL = 1800.0  # seconds; a canary's report that is no older is never taken for its last
 
 
 @dataclass
@@ -35,11 +36,13 @@ class HardwareClass:
     silent: int = 0  # adopters of the canary whose services have not started, or that stopped reporting
     down: int = 0  # canaries whose service died, and has not started again
     overdue: int = 0  # those of both that have been waited for longer than a report lasts
+    fallen: int = 0  # those of both whose last news was bad
     # Each host's milliseconds, by model, release and source.
     latencies: dict[tuple[str, str, str], list[float]] = field(default_factory=lambda: defaultdict(list))
     canary: Group = field(default_factory=Group)
     stable: Group = field(default_factory=Group)
     earlier: Group = field(default_factory=Group)  # the canaries' own traffic, under the stable release
+    ends: Ends = field(default_factory=Ends)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -125,10 +128,12 @@ def take_survey(
             is_behind = report.sequence is not None and report.sequence < manifest.sequence
             survey.behind += is_usable and is_behind
             stepped = canary.since.timestamp() if canary.since else now
-            has_stopped = not is_usable or (is_behind and report.time < stepped < now - _TIME_TO_PULL)
+            # A host that is up reports at a new sequence. Since 0.2.0, a canary also keeps reporting.
+            is_late = age > _TIME_TO_PULL and report.time < (stepped + now) / 2
+            has_stopped = not is_usable or (is_late and bool(is_behind or report.product_version))
             if is_usable:
                 _add_stable(kind, report, manifest.stable.name, canary)
-            if absence := _add_canary(kind, report, canary, has_stopped):
+            if absence := _add_canary(kind, report, canary.release.name, has_stopped, age > max_age):
                 kind.overdue += age > max_age or now - stepped > max_age
                 errors.append(absence)
         if errors or list_all:
@@ -170,30 +175,36 @@ def _count_host(kind: HardwareClass, report: Report) -> None:
 
 def _add_stable(kind: HardwareClass, report: Report, stable: str, canary: Canary) -> None:
     if report.release == stable:
-        kind.stable.add(report.decisions, report.traffic, report.processes)
+        kind.stable.add(report.decisions, report.traffic)
+        kind.ends.add_stable(report.processes)
     elif report.release == canary.release.name and report.previous_release == stable:
         # A canary's own past counts too, since --canary-match may leave no stable host in its class.
-        kind.stable.add(report.previous_decisions, (), Processes())
-        kind.earlier.add((), report.previous_traffic, report.previous_processes)
+        kind.stable.add(report.previous_decisions, ())
+        kind.earlier.add((), report.previous_traffic)
 
 
-def _add_canary(kind: HardwareClass, report: Report, canary: Canary, has_stopped: bool) -> str | None:
+def _add_canary(
+    kind: HardwareClass, report: Report, name: str, has_stopped: bool, is_stale: bool
+) -> str | None:
     """Add a host to the canaries, if it is one. Return why it is silent or down, if it is."""
-    name, processes = canary.release.name, report.processes
-    if report.refused == name:
+    if name not in (report.release, report.adopting, report.refused):
+        return None
+    processes = report.processes
+    has_bad_news = report.refused == name or processes.abnormal_ends >= CRASH_LOOP or processes.is_down
+    if is_stale or (has_stopped and not has_bad_news):
+        kind.fallen += has_bad_news
+        silence = f"it took {name}, and has sent no usable report since"
+    elif report.refused == name:
         kind.canary.add_refusal(report.cause)
         return None
-    if name not in (report.release, report.adopting):
-        return None
-    if report.adopting == name:
+    elif report.adopting == name:
         silence = f"it began to adopt {name}, and has not finished"
-    elif has_stopped and processes.abnormal_ends < CRASH_LOOP:  # bad news stands, however old
-        silence = f"it adopted {name}, and has sent no usable report since"
     elif report.traffic or processes.abnormal_ends or any(each.by_service for each in report.decisions):
-        kind.canary.add(report.decisions, report.traffic, processes)
-        if not processes.is_down or processes.abnormal_ends >= CRASH_LOOP:
+        kind.canary.add(report.decisions, report.traffic, bool(processes.abnormal_ends))
+        kind.ends.add_canary(processes, report.previous_processes)
+        if not processes.is_down:
             return None
-        kind.down += 1
+        kind.down, kind.fallen = kind.down + 1, kind.fallen + 1
         return f"no service has started since the last one died under {name}"
     elif report.decisions or report.previous_decisions or report.previous_traffic:
         kind.canary.add_trials(report.decisions)

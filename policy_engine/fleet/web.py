@@ -3,6 +3,7 @@
 import base64
 import gzip
 import http.client
+import string
 import time
 import urllib.error
 import urllib.request
@@ -25,7 +26,8 @@ class Site(NamedTuple):
         parts = urlsplit(url)
         user, has_user, host = parts.netloc.rpartition("@")
         login = base64.b64encode(unquote_to_bytes(user if ":" in user else f"{user}:")).decode()
-        plain = parts._replace(netloc=host, path=quote(parts.path.rstrip("/"), "/%:@+=,"), fragment="")
+        path, query = quote(parts.path.rstrip("/"), "/%:@+=,"), quote(parts.query, string.punctuation)
+        plain = parts._replace(netloc=host, path=path, query=query, fragment="")
         return cls(plain.geturl(), {"Authorization": f"Basic {login}"} if has_user else {})
 
     def get(self, path: str, most: int, timeout: float) -> bytes | None:

@@ -91,7 +91,12 @@ def advance(
         survey_options.warn_about(manifest)
         move = Move("none", f"{manifest.stable.name} is stable, and there is no canary")
         if canary:
-            survey, judgement = survey_options.survey_and_judge(manifest, **options)
+            try:
+                survey, judgement = survey_options.survey_and_judge(manifest, **options)
+            except FleetError:  # the reports may be away for longer than the manifest lasts
+                if publisher.is_due_for_renewal and not manifest.has_expired:
+                    publisher.renew()
+                raise
             began = publisher.step_began
             baking = began + bake - time.time() if began else bake
             move = next_move(judgement, canary.share, steps, baking, manifest.paused)

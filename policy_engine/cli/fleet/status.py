@@ -93,7 +93,7 @@ def _latencies(data: Mapping[str, Any]) -> Table:
 def _show_host(host: Host) -> None:
     """Print lines, since a table would cut names that `retire` needs, and leave no room for the errors."""
     keys = " and ".join(key[:8] for key in host.key_ids)
-    version = host.product_version and f"ort-policy {host.product_version}"
+    version = host.time and f"ort-policy {host.product_version or 'before 0.2.0'}"
     about = host.hardware, host.release, *host.providers, version, keys and f"trusts {keys}"
     click.echo(printable(f"{host.name}: {', '.join(filter(None, about))}"))
     for error in host.errors:

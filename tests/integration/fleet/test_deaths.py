@@ -51,9 +51,17 @@ def processes(fleet, *flags):
 
 
 def test_a_crash_loop_is_a_regression(fleet, start):
+    assert [start(KILL).wait() for _ in range(5)] == [-signal.SIGKILL] * 5
+    assert processes(fleet) == (5, 5, True)
+    assert (check()["status"], "die 5 times" in check()["reason"]) == ("regressed", True)
+
+
+@pytest.mark.slow
+def test_another_try_after_a_failed_health_check_remembers_the_deaths(fleet, start):
     assert [start(KILL).wait() for _ in range(2)] == [-signal.SIGKILL] * 2
+    assert pull(fleet, "host", "--health", "exit 1")["refused"] == "r2"
+    fleet.sign("renew")
     assert processes(fleet) == (2, 2, True)
-    assert (check()["status"], "die twice" in check()["reason"]) == ("regressed", True)
 
 
 @pytest.mark.slow
@@ -79,6 +87,16 @@ def test_a_crash_loop_is_a_regression(fleet, start):
 def test_only_a_death_is_an_abnormal_end(fleet, start, code, expected):
     start(code).wait()
     assert processes(fleet) == expected
+
+
+@pytest.mark.slow
+def test_a_pools_worker_that_raises_has_ended(fleet, start):
+    code = """
+def work(): open_and_run(); raise RuntimeError
+worker = multiprocessing.get_context("fork").Process(target=work); worker.start(); worker.join()"""
+    start(code).wait()
+    counts = pull(fleet)["processes"]
+    assert counts["abnormal_ends"] + counts["exits"] == 1  # which one depends on Python's version
 
 
 @pytest.mark.slow
@@ -121,16 +139,10 @@ def test_a_service_that_on_change_stops_has_not_died(fleet, start):
 
 @pytest.mark.slow
 def test_a_service_that_keeps_giving_up_holds_the_rollout(fleet, start):
+    start(SERVE).stdout.readline()  # a worker that goes on
     assert [start("open_and_run(); sys.exit(1)").wait() for _ in range(5)] == [1] * 5
     assert pull(fleet)["processes"]["exits"] == 5
     assert (check()["status"], "exit 5 times" in check()["reason"]) == ("unsure", True)
-
-
-@pytest.mark.slow
-def test_a_script_beside_the_service_is_no_exit_of_it(fleet, start):
-    start(SERVE).stdout.readline()
-    start("open_and_run()").wait()
-    assert pull(fleet)["processes"]["exits"] == 0
 
 
 @pytest.mark.slow

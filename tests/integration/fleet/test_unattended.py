@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from policy_engine import Engine
-from policy_engine.fleet import puller, reports
+from policy_engine.fleet import puller, reporter, reports
 from policy_engine.fleet.storage import Storage
 from policy_engine.version import VERSION
 from tests.integration.fleet.test_advancing import EAGER, PATIENT, history, serve, step  # noqa: F401
@@ -103,6 +103,19 @@ def test_a_renewal_does_not_restart_a_waiting_canarys_time(fleet, proved):
     assert json.loads(fleet.sign("advance", "--reports", "reports", "--json").stdout)["renewed"]
     fleet.sign("resume")
     assert step(fleet, *PATIENT)[:2] == (0, "promote")
+
+
+def test_the_manifest_is_renewed_while_the_reports_are_away(fleet, proved):
+    sign_at(fleet, days=-20)
+    assert fleet.sign("advance", "--reports", "absent").exit_code == 2
+    assert history()[0][0] == "renew"
+
+
+def test_a_canary_reports_without_news(fleet, proved, monkeypatch):
+    first, later = pull(fleet)["time"], time.time() + 700
+    assert pull(fleet)["time"] == first
+    monkeypatch.setattr(reporter, "time", SimpleNamespace(time=lambda: later))
+    assert pull(fleet)["time"] == later
 
 
 def test_an_expired_manifest_fails_the_timer(fleet):

@@ -38,12 +38,14 @@ STABLE, FINE = hosts("r1", 20), hosts("r2", 5)
     [
         pytest.param(STABLE + hosts("r2", 3, ends=2), "regressed", id="every canary loops"),
         pytest.param(STABLE + hosts("r2", 1, ends=5), "regressed", id="a lone canary loops"),
-        pytest.param(STABLE + hosts("r2", 9, ends=1), "regressed", id="every canary died once"),
+        pytest.param(STABLE + hosts("r2", 9, ends=1), "unsure", id="every canary died once"),
         pytest.param(STABLE + FINE * 2 + hosts("r2", 1, ends=2), "unsure", id="one in eleven loops"),
         pytest.param(STABLE + FINE * 20 + hosts("r2", 1, ends=9), "unsure", id="one in a hundred loops"),
-        pytest.param(
-            STABLE + FINE + hosts("r2", 1, ends=2, age=9 * DAY), "unsure", id="a loop, then silence"
-        ),
+        pytest.param(STABLE + FINE * 9 + hosts("r2", 2, ends=2, age=9 * DAY), "silent", id="loops, silence"),
+        pytest.param(STABLE + FINE * 9 + hosts("r2", 2, ends=4), "unsure", id="two in fifty loop"),
+        pytest.param(STABLE + FINE * 9 + hosts("r2", 2, is_down=True), "unsure", id="two stay down for days"),
+        pytest.param(hosts("r1", 9, ends=5) + hosts("r2", 3, ends=200), "regressed", id="a far worse loop"),
+        pytest.param(hosts("r1", 3, ends=1) + hosts("r2", 3, ends=2), "fine", id="a restart is under way"),
         pytest.param(STABLE + FINE + hosts("r2", 1, ends=1, is_down=True), "unsure", id="one stays down"),
         pytest.param(hosts("r1", 9, ends=2) + hosts("r2", 3, ends=7), "regressed", id="a worse loop"),
         pytest.param(STABLE + FINE + hosts("r2", 1, ends=1), "fine", id="one was restarted by a signal"),
@@ -54,6 +56,16 @@ STABLE, FINE = hosts("r1", 20), hosts("r2", 5)
     ],
 )
 def test_deaths_are_judged_against_the_stable_hosts(reports, status):
+    assert status_of(reports) == status
+
+
+@pytest.mark.parametrize("restarts", [1, 2, 4])
+@pytest.mark.parametrize(
+    ("canaries", "stable", "status"), [(3, 3, "fine"), (20, 20, "fine"), (100, 900, "fine"), (8, 0, "unsure")]
+)
+def test_a_restart_of_every_host_withdraws_nothing(canaries, stable, status, restarts):
+    before = {"previous_release": "r1", "previous_decisions": outcome(), "previous_traffic": traffic()}
+    reports = hosts("r1", stable, ends=restarts) + hosts("r2", canaries, ends=restarts, **before)
     assert status_of(reports) == status
 
 
@@ -130,9 +142,25 @@ def test_canaries_that_stopped_reporting_at_an_earlier_step_prove_nothing():
     assert status_of(reports, stepped(2)) == "silent"
 
 
+@pytest.mark.parametrize(("minutes", "status"), [(55, "silent"), (15, "fine")])
+def test_canaries_must_still_report_late_in_the_step(minutes, status):
+    reports = STABLE + hosts("r2", 5, age=60 * minutes, sequence=2, product_version="0.2.0")
+    assert status_of(reports, stepped(1)) == status
+
+
+@pytest.mark.parametrize(("unreadable", "status"), [(1, "fine"), (20, "untested")])
+def test_a_report_that_cannot_be_read_may_be_a_canarys(unreadable, status):
+    assert status_of(STABLE + FINE * 2 + [Unreadable("host", {"soc.model": "a"})] * unreadable) == status
+
+
+@pytest.mark.parametrize("last_news", [{}, {"ends": 5}, {"refused": "r2"}])
 @pytest.mark.parametrize(("dead", "verdict"), [(1, "promote"), (2, "inconclusive")])
-def test_one_dead_canary_is_given_up(dead, verdict):
-    assert judged(STABLE + FINE + hosts("r2", dead, age=7 * DAY)).verdict == verdict
+def test_one_dead_canary_is_given_up(dead, verdict, last_news):
+    assert judged(STABLE + FINE + hosts("r2", dead, age=7 * DAY, **last_news)).verdict == verdict
+
+
+def test_a_lone_canary_with_a_far_worse_tail_gets_no_company():
+    assert next_move(judged(hosts("r1", 2) + hosts("r2", 1, runs=SLOW_TAIL)), 0.1, [0.1, 1], 0).action == "wait"
 
 
 def test_a_class_of_three_does_without_its_dead_host():

@@ -1,6 +1,7 @@
 """Stores as servers really answer. The servers here stand in for faults."""
 
 import gzip
+import socket
 import threading
 
 import pytest
@@ -110,3 +111,11 @@ def test_credentials_that_are_not_read_are_named_before_any_request(serve, monke
     with pytest.raises(FleetError, match=cause):
         Storage("s3://bucket/", 5).read("manifest.json", 9)
     assert requests == []
+
+
+@pytest.mark.parametrize("url", ["u:SECRET@host/x", "{site}/x#SECRET", "{site}/x?token=a SECRET"])
+def test_a_mistyped_urls_secret_is_in_no_message(url):
+    with socket.socket() as closed, pytest.raises(PolicyEngineError) as raised:
+        closed.bind(("127.0.0.1", 0))
+        Storage(url.format(site=f"http://127.0.0.1:{closed.getsockname()[1]}"), 5).read("manifest.json", 9)
+    assert "SECRET" not in raised.value.message
