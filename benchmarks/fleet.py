@@ -99,10 +99,12 @@ def rollouts():
     def promoted(ends):
         return sum(move.action == "promote" for move, _ in ends)
 
-    late = sum(share == 0.5 for _, share in simulate(SLOWER))
+    slower = simulate(SLOWER)
+    late = sum(move.action != "withdraw" or share == 0.5 for move, share in slower)
     unchanged = [move.action for move, _ in simulate(None)]
     return [
-        ("30% regressions in one class that reach the last step, of 200", late, 10),
+        ("30% regressions in one class not withdrawn before the last step, of 200", late, 10),
+        ("30% regressions in one class promoted, of 200", promoted(slower), 0),
         ("Tail regressions in one class promoted, of 200", promoted(simulate(TAIL)), 10),
         ("Crash loops in one class promoted, of 200", promoted(simulate(CRASH_LOOP)), 0),
         *(

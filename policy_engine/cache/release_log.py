@@ -59,9 +59,11 @@ class ReleaseLog(NamedTuple):
         with contextlib.suppress(OSError, NotImplementedError):  # filelock's Timeout is an OSError
             make_folders(root, os.path.dirname(name))
             with filelock.FileLock(os.path.join(root, f"{name}.lock"), timeout=0, mode=0o644):
-                held = self._held(name).get("traffic")
-                total = TrafficStats(**held).plus(stats) if held else stats
-                return self.store.write(name, {"traffic": total._asdict()}, quiet=True)
+                held = self._held(name)
+                total = (_traffic_in(held).plus(stats) if "traffic" in held else stats)._asdict()
+                # Apart, since a service that is rolled back to an earlier version refuses further fields.
+                histograms = total.pop("histograms")
+                return self.store.write(name, {"traffic": total, "histograms": histograms}, quiet=True)
         return False
 
     def outcomes(self) -> list[dict[str, Any]]:
@@ -74,7 +76,7 @@ class ReleaseLog(NamedTuple):
 
     def traffic(self) -> list[TrafficStats]:
         entries = _entries(self.store, self._folder)
-        totals = [TrafficStats(**entry["traffic"]) for entry in entries if "traffic" in entry]
+        totals = [_traffic_in(entry) for entry in entries if "traffic" in entry]
         return list({(stats.model, stats.model_id): stats for stats in totals}.values())
 
     def forget(self) -> None:
@@ -96,6 +98,10 @@ class ReleaseLog(NamedTuple):
 
     def _held(self, name: str) -> dict[str, Any]:
         return next((stored.content for stored in self.store.read(name)), {})
+
+
+def _traffic_in(entry: dict[str, Any]) -> TrafficStats:
+    return TrafficStats(**entry["traffic"], histograms=entry.get("histograms", {}))
 
 
 def _entries(store: Store, folder: str) -> list[dict[str, Any]]:

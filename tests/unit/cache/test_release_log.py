@@ -92,3 +92,11 @@ def test_a_released_commits_traffic_is_read(store, tmp_path):
 def test_a_released_commits_copy_of_an_outcome_counts_for_no_other_host(store, tmp_path):
     copy_of(SECOND, "fleet/cache", tmp_path)
     assert statuses(log_of(store, "new")) == []
+
+
+def test_traffic_keeps_the_fields_that_a_service_on_an_earlier_version_reads(store, tmp_path):
+    stats = TrafficStats("model", "id", 1, 0, {"9": [1, 0.0]}, {"9": {"40": 1}})
+    assert [log_of(store).count(stats) for _ in range(2)] == [True, True]
+    assert log_of(store).traffic() == [stats.plus(stats)]
+    [stored] = store.read_folder(f"releases/{RELEASE}/{host_hash('steady')}")
+    assert set(stored.content["traffic"]) == {"model", "model_id", "runs", "errors", "timed"}

@@ -160,7 +160,9 @@ def test_one_dead_canary_is_given_up(dead, verdict, last_news):
 
 
 def test_a_lone_canary_with_a_far_worse_tail_gets_no_company():
-    assert next_move(judged(hosts("r1", 2) + hosts("r2", 1, runs=SLOW_TAIL)), 0.1, [0.1, 1], 0).action == "wait"
+    assert (
+        next_move(judged(hosts("r1", 2) + hosts("r2", 1, runs=SLOW_TAIL)), 0.1, [0.1, 1], 0).action == "wait"
+    )
 
 
 def test_a_class_of_three_does_without_its_dead_host():
