@@ -226,8 +226,8 @@ def test_two_loops_and_kills_lose_nothing(hosts):
     def tick():
         step = next(ticks)
         commands = hosts.advance, hosts.advance, hosts.pull(list(BOARDS)[step % 6])
-        with ThreadPoolExecutor() as pool:
-            ends = list(pool.map(killed_at, (step % 7, step % 7, step % 5), commands))
+        with ThreadPoolExecutor() as pool:  # a move can die at 11 points, so at the next it finishes
+            ends = list(pool.map(killed_at, (step % 12, step % 12, step % 5), commands))
         statuses.extend(end.returncode for end in ends)
         assert {end.returncode for end in ends} <= {0, 1, 3, -9}, [end.stderr for end in ends]
         assert [pull.exit_code for pull in hosts.pull_all()] == [0] * 6
