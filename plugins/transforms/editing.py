@@ -44,8 +44,10 @@ class Builder:
         return node
 
     def constant(self, numbers: Any) -> ir.Value:
-        """Return a constant. Floats become float32."""
+        """Return a constant. Floats become float32, and Python's integers int64."""
         array = np.asarray(numbers)
+        if array.dtype.kind == "i" and not hasattr(numbers, "dtype"):  # NumPy 1 on Windows makes them int32
+            array = array.astype(np.int64)
         tensor = ir.tensor(array.astype(np.float32, order="C") if array.dtype == np.float64 else array.copy())
         value = self.Constant(value=tensor)
         value.dtype, value.shape = tensor.dtype, ir.Shape(array.shape)

@@ -125,7 +125,7 @@ def _looked_up(formula: _Formula, stored: Sequence[tuple[Any, Any]], op: Builder
         return op.copy(formula.nodes)
     (arguments, result), *others = stored
     given = op.Concat(*(op.Reshape(value, [-1]) for value in formula.arguments), axis=0)
-    differences = op.Cast(op.Not(op.Equal(given, np.hstack(arguments))), to=ir.DataType.INT64)
+    differences = op.Cast(op.Not(op.Equal(given, np.hstack(arguments).tolist())), to=ir.DataType.INT64)
     is_same = op.Equal(op.ReduceSum(differences), 0)
     return op.guard(
         [is_same], lambda op: op.Constant(value=ir.tensor(result)), partial(_looked_up, formula, others)
