@@ -10,7 +10,7 @@ from tests.integration.platforms.emulators import PLATFORMS
 from tests.support.commands import ROOT
 from tests.support.environments import copy_of_source
 
-TESTS = ["tests/integration/platforms/behaviour.py", "tests/unit/plugins/transforms/test_rewrites.py"]
+TESTS = ["tests/integration/platforms/behaviour.py", "tests/unit/plugins/transforms/test_all_rewrites.py"]
 
 names = [each for each in sys.argv[1:] if each in PLATFORMS] or list(PLATFORMS)
 options = [each for each in sys.argv[1:] if each not in PLATFORMS]

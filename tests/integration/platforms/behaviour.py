@@ -11,6 +11,8 @@ import psutil
 import pytest
 
 from policy_engine import Engine, InferenceSession
+from policy_engine.cache.starts import Pull, read_starts
+from policy_engine.cache.store import Store
 from policy_engine.facts.cgroups import available_memory
 from policy_engine.facts.hosts import LocalHost
 from policy_engine.live import background
@@ -80,6 +82,28 @@ def test_a_trial_that_is_stuck_in_native_code_dies_with_its_parent(conv_model, p
             assert launcher.poll() is None
             parent.kill()
     assert eventually(lambda: is_gone(trial))
+
+
+@pytest.mark.parametrize(("end", "deaths", "exits"), [("os._exit(1)", 1, 0), ("pass", 0, 1)])
+def test_a_service_is_counted_as_living_and_then_by_its_end(tmp_path, end, deaths, exits):
+    def counts():
+        starts = read_starts(Store([str(tmp_path)]), "release", Pull())
+        return starts.total, starts.living, len(starts.deaths), len(starts.exits)
+
+    code = f"""
+        import os, sys, time
+        from policy_engine.cache.starts import Store, note_start
+        note_start(Store([sys.argv[1]]), "release", "host")
+        print(flush=True)
+        while not os.path.exists(sys.argv[1] + "/stop"):
+            time.sleep(0.1)
+        {end}
+    """
+    with start_python(code, tmp_path) as service:
+        service.stdout.readline()
+        while_serving = counts()
+        (tmp_path / "stop").touch()
+    assert (while_serving, counts()) == ((1, 1, 0, 0), (1, 0, deaths, exits))
 
 
 def test_a_rewrite_wins_and_is_cached(heavy, policy_of):
