@@ -1,5 +1,6 @@
 """The state machine of one live session: when it samples, is tuned and switches, and when it looks next."""
 
+import contextlib
 import threading
 import time
 import weakref
@@ -13,7 +14,7 @@ from policy_engine.live.background import Job, Tuned, tune_here
 from policy_engine.live.decider import Decider
 from policy_engine.live.opening import open_live_session
 from policy_engine.live.original import Original
-from policy_engine.live.reporting import TrafficReporter
+from policy_engine.live.reporting import TrafficReporter, orphans
 from policy_engine.live.sample_demand import first_samples, most_samples, samples_to_collect
 from policy_engine.live.sampler import Samples
 from policy_engine.live.session_args import SessionArgs
@@ -57,11 +58,19 @@ class Controller:
             raise
         self._begin(is_inherited=False)
 
+    def __del__(self) -> None:
+        """Leave the last traffic to the scheduler, since this may run on any thread and under any lock."""
+        with contextlib.suppress(Exception):  # as where the session never opened
+            if self.resolver and self._is_traffic_heard:
+                self._reporter.collect(self.dispatcher, self.resolver, self.is_settled)
+                if self._reporter.has_news:
+                    orphans.append(self._reporter)
+
     def _begin(self, is_inherited: bool) -> None:
         self.lock = threading.RLock()
         self.switcher, self._is_forked = Switcher(self.dispatcher, is_inherited), is_inherited
         self.tuning: Job | None = None
-        self._reporter = TrafficReporter(self.dispatcher)
+        self._reporter = TrafficReporter()
         self._has_given_back = False
         self._pending: Resolution | None = None
         self._attempts, self._next_attempt = 0, 0.0
@@ -123,7 +132,9 @@ class Controller:
     def report(self, now: bool = False) -> None:
         """Count the runs since the last look, and tell the plugins and the fleet."""
         if self.resolver:
-            self.switcher.recent.extend(self._reporter.report(self.resolver, self.is_settled, now))
+            runs = self._reporter.collect(self.dispatcher, self.resolver, self.is_settled)
+            self.switcher.recent.extend(runs)
+            self._reporter.tell(now)
 
     def plan_ahead(self) -> float | None:
         """Keep only what it still needs. Return the seconds until a look that no run has to ask for."""
@@ -137,8 +148,7 @@ class Controller:
             dispatcher.samples = Samples(dispatcher.original.label, self._samples_needed)
         is_sampling = dispatcher.samples is not None and self.may_tune
         is_in_fleet = bool(self.resolver and self.resolver.release)
-        is_heard = bool(self.resolver and self.resolver.registry.is_heard("ort_policy_on_traffic"))
-        self._pace.is_eager = is_sampling or is_in_fleet or is_heard
+        self._pace.is_eager = is_sampling or self._is_traffic_heard
         dispatcher.times_every_run = (
             self._pace.is_eager or dispatcher.samples is not None or self.switcher.is_validating
         )
@@ -244,6 +254,12 @@ class Controller:
     @property
     def _is_due(self) -> bool:
         return time.monotonic() >= self._next_attempt and not self.tuning and not self.is_settled
+
+    @property
+    def _is_traffic_heard(self) -> bool:
+        """Whether a fleet or a plugin wants to know of its runs."""
+        resolver = self.resolver
+        return bool(resolver and (resolver.release or resolver.registry.is_heard("ort_policy_on_traffic")))
 
     @property
     def _samples_needed(self) -> int:

@@ -1,9 +1,10 @@
 """Tells the plugins of a session's traffic, and adds it to the host's totals under each fleet release."""
 
+import contextlib
 import time
 from collections import deque
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from policy_engine.cache.traffic_stats import TrafficStats, sum_times
 from policy_engine.live.dispatcher import Dispatcher
@@ -17,17 +18,30 @@ _MOST_PENDING = 8  # releases, where the cache takes nothing
 _Item = TypeVar("_Item")
 
 
-class TrafficReporter:
-    """The traffic that is not yet told. One thread at a time is in it."""
+class _Served(NamedTuple):
+    """What one backend did between two looks."""
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher = dispatcher
+    resolver: Resolver
+    traffic: Traffic
+    runs: list[Run]
+    counts_for_release: bool
+
+
+class TrafficReporter:
+    """The traffic that is not yet told. It holds no session open. One thread at a time is in it."""
+
+    def __init__(self) -> None:
+        self._untold: deque[_Served] = deque()
         self._pending: dict[Resolver, TrafficStats] = {}
         self._due = 0.0
 
-    def report(self, resolver: Resolver, is_settled: bool, now: bool) -> list[Run]:
-        """Report on every backend, and return sampled runs of the one in force. `now` writes at once."""
-        dispatcher, original, in_force = self._dispatcher, self._dispatcher.original, self._dispatcher.backend
+    @property
+    def has_news(self) -> bool:
+        return bool(self._untold or self._pending)
+
+    def collect(self, dispatcher: Dispatcher, resolver: Resolver, is_settled: bool) -> list[Run]:
+        """Take the figures of every backend, and return sampled runs of the one in force."""
+        original, in_force = dispatcher.original, dispatcher.backend
         runs: list[Run] = []
         for backend in (*dispatcher.retired, in_force):
             runs = [Run(*run) for run in _drain(backend.runs)]
@@ -41,12 +55,18 @@ class TrafficReporter:
             candidate = backend.decision.candidate if backend.decision else None
             traffic = Traffic(original.name, original.model_id, candidate, own.release, seconds, errors)
             # Until it is tuned, a session that runs as asked says nothing about the release.
-            if own.release and (backend.decision or (backend is in_force and is_settled)):
-                self._add(own, traffic, runs)
-            own.registry.call("ort_policy_on_traffic", traffic=traffic)
+            counts = bool(own.release and (backend.decision or (backend is in_force and is_settled)))
+            self._untold.append(_Served(own, traffic, runs, counts))
+        return even_sample(runs)
+
+    def tell(self, now: bool) -> None:
+        """Tell the plugins and the fleet what was collected. `now` writes at once."""
+        for served in _drain(self._untold):
+            if served.counts_for_release:
+                self._add(served.resolver, served.traffic, served.runs)
+            served.resolver.registry.call("ort_policy_on_traffic", traffic=served.traffic)
         if now or time.monotonic() >= self._due:
             self._write()
-        return even_sample(runs)
 
     def _add(self, resolver: Resolver, traffic: Traffic, runs: Sequence[Run]) -> None:
         timed, histograms = sum_times((size_class(run.size), run.seconds, run.weight) for run in runs)
@@ -62,6 +82,16 @@ class TrafficReporter:
         for resolver, stats in list(self._pending.items()):
             if not resolver.reporter or resolver.reporter.count(stats):
                 del self._pending[resolver]
+
+
+orphans: deque[TrafficReporter] = deque()  # those whose session was freed
+
+
+def tell_orphans() -> None:
+    """Tell the last traffic of the sessions that were freed."""
+    for reporter in _drain(orphans):
+        with contextlib.suppress(Exception):
+            reporter.tell(now=True)
 
 
 def _drain(queue: deque[_Item]) -> list[_Item]:

@@ -21,6 +21,7 @@ from policy_engine.live.background import Job
 from policy_engine.live.checks import CHANGED
 from policy_engine.live.controller import Controller
 from policy_engine.live.pacing import LONGEST_WAIT, TICK
+from policy_engine.live.reporting import orphans, tell_orphans
 from policy_engine.model.watched_files import ModelChanged
 from policy_engine.runtime.interruption import Interrupted, Interruption
 from policy_engine.threads import start_hidden
@@ -75,10 +76,11 @@ class _Scheduler:
                 if (seconds := min(times) - time.monotonic()) <= 0:
                     return True
                 self._changed.wait(seconds)
-            self._has_thread = False
-            return False
+            self._has_thread = bool(orphans)  # which need one more turn
+            return self._has_thread
 
     def _take_turn(self) -> None:
+        tell_orphans()
         living = self.living()
         if self.tuning and not any(controller.tuning is self.tuning for controller in living):
             self.tuning.cancel()  # it is over, or its session is gone
@@ -171,6 +173,7 @@ def _pausing(fork: Callable[[], Any]) -> Callable[[], Any]:
 def _after_fork_in_child() -> None:
     global _scheduler
     _scheduler = _Scheduler()
+    orphans.clear()  # the parent tells of those
     for controller in controllers:
         controller.forked()
 
@@ -185,6 +188,7 @@ def _stop() -> None:
         if controller.resolver and controller.resolver.release:
             with contextlib.suppress(Exception):  # the last traffic of a short-lived service
                 controller.report(now=True)
+    tell_orphans()
 
 
 if sys.platform != "win32":

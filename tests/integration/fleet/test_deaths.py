@@ -9,6 +9,7 @@ import pytest
 from policy_engine.cache.starts import count_ends
 from tests.integration.fleet.test_services import check, pull, unmeasured
 from tests.support.commands import start_python
+from tests.support.processes import eventually
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it uses signals, forks and /proc")
 
@@ -87,6 +88,23 @@ def test_another_try_after_a_failed_health_check_remembers_the_deaths(fleet, sta
 def test_only_a_death_is_an_abnormal_end(fleet, start, code, expected):
     start(code).wait()
     assert processes(fleet) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "then",
+    ["", "if os.fork() == 0: sys.exit()\nos.wait()"],
+    ids=["exit", "a child does not count it again"],
+)
+def test_a_session_that_is_freed_before_the_exit_reports_its_last_traffic(fleet, start, then):
+    assert start(f"open_and_run(); open_and_run()\n{then}").wait() == 0
+    assert [served["runs"] for served in pull(fleet)["traffic"]] == [2]
+
+
+@pytest.mark.slow
+def test_a_session_that_is_freed_reports_its_last_traffic_while_its_program_goes_on(fleet, start):
+    start("open_and_run(); print(flush=True); time.sleep(600)").stdout.readline()
+    eventually(lambda: [served["runs"] for served in pull(fleet)["traffic"]] == [1])
 
 
 @pytest.mark.slow

@@ -48,7 +48,7 @@ def test_the_figures_are_those_of_all_runs(serve, slow):
 def test_tuning_weighs_sizes_by_their_true_shares(serve):
     served = serve((LARGE, 0.003) if n % 10 == 0 else (SMALL, 0.00002) for n in range(20_000))
     served.backend.seconds.clear()  # which leaves nothing to tell the plugins
-    recent = Counter(run.size for run in TrafficReporter(served).report(None, True, now=False))
+    recent = Counter(run.size for run in TrafficReporter().collect(served, None, True))
     traffic = served.samples.traffic
     assert traffic[size_class(400)] / traffic.total() == pytest.approx(0.1, abs=0.01)
     assert recent[400] / recent.total() == pytest.approx(0.1, abs=0.02)
