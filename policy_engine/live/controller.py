@@ -56,13 +56,17 @@ class Controller:
         except BaseException:
             leave()
             raise
+        self._is_traffic_heard = self._was_settled = False  # as of the last look
         self._begin(is_inherited=False)
 
     def __del__(self) -> None:
-        """Leave the last traffic to the scheduler, since this may run on any thread and under any lock."""
+        """Leave the last traffic to the scheduler.
+
+        The garbage collector may call this under any lock. So it waits for none, and asks no plugin or file.
+        """
         with contextlib.suppress(Exception):  # as where the session never opened
-            if self.resolver and self._is_traffic_heard:
-                self._reporter.collect(self.dispatcher, self.resolver, self.is_settled)
+            if self.resolver and self._is_traffic_heard and self.lock.acquire(blocking=False):
+                self._reporter.collect(self.dispatcher, self.resolver, self._was_settled)
                 if self._reporter.has_news:
                     orphans.append(self._reporter)
 
@@ -148,6 +152,8 @@ class Controller:
             dispatcher.samples = Samples(dispatcher.original.label, self._samples_needed)
         is_sampling = dispatcher.samples is not None and self.may_tune
         is_in_fleet = bool(self.resolver and self.resolver.release)
+        has_listener = bool(self.resolver and self.resolver.registry.is_heard("ort_policy_on_traffic"))
+        self._is_traffic_heard, self._was_settled = is_in_fleet or has_listener, self.is_settled
         self._pace.is_eager = is_sampling or self._is_traffic_heard
         dispatcher.times_every_run = (
             self._pace.is_eager or dispatcher.samples is not None or self.switcher.is_validating
@@ -254,12 +260,6 @@ class Controller:
     @property
     def _is_due(self) -> bool:
         return time.monotonic() >= self._next_attempt and not self.tuning and not self.is_settled
-
-    @property
-    def _is_traffic_heard(self) -> bool:
-        """Whether a fleet or a plugin wants to know of its runs."""
-        resolver = self.resolver
-        return bool(resolver and (resolver.release or resolver.registry.is_heard("ort_policy_on_traffic")))
 
     @property
     def _samples_needed(self) -> int:

@@ -72,7 +72,7 @@ class _Scheduler:
         """Sleep until a look is due. Return False, and give up the thread, if none ever will be."""
         with self._changed:
             job_ends = [time.monotonic() + TICK] if self.tuning else []
-            while times := [*self._due.values(), *job_ends]:
+            while not orphans and (times := [*self._due.values(), *job_ends]):
                 if (seconds := min(times) - time.monotonic()) <= 0:
                     return True
                 self._changed.wait(seconds)
@@ -173,9 +173,9 @@ def _pausing(fork: Callable[[], Any]) -> Callable[[], Any]:
 def _after_fork_in_child() -> None:
     global _scheduler
     _scheduler = _Scheduler()
-    orphans.clear()  # the parent tells of those
     for controller in controllers:
         controller.forked()
+    orphans.clear()  # the parent tells of those, also of any that were freed just now
 
 
 @atexit.register

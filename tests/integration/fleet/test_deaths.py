@@ -108,6 +108,28 @@ def test_a_session_that_is_freed_reports_its_last_traffic_while_its_program_goes
 
 
 @pytest.mark.slow
+def test_traffic_is_reported_where_each_session_is_replaced_before_its_first_look(fleet, start):
+    code = """
+from policy_engine.live import pacing
+pacing.TICK = pacing.FIRST_WAIT = pacing.LONGEST_WAIT = 600
+while True: held = open_and_run()"""
+    start(code)
+    eventually(lambda: pull(fleet)["traffic"])
+
+
+@pytest.mark.slow
+def test_a_tuned_session_can_be_freed_under_the_engines_own_lock(fleet, start):
+    fleet.publish("", text="version: 1\nrules: [{id: measured, prefer: [cpu]}]")
+    pull(fleet)
+    code = """
+from policy_engine.registry import plugins
+Engine(sys.argv[2]).decide(sys.argv[1])
+held = open_and_run()
+with plugins._lock: del held"""
+    assert start(code).wait(timeout=60) == 0
+
+
+@pytest.mark.slow
 def test_a_pools_worker_that_raises_has_ended(fleet, start):
     code = """
 def work(): open_and_run(); raise RuntimeError
