@@ -200,11 +200,18 @@ def _judge_class(
         return verdict(
             "unsure", f"the service died on {plural(kind.down, 'host')}, and has not started again"
         )
+    if is_quiet and kind.fallen:
+        return verdict("unsure", f"{plural(kind.fallen, 'host')} went silent after a crash or a refusal")
     for slowdown in slower_than(tolerated + _SUSPECT_SLOWDOWN, tolerated * _SUSPECT_TAIL):
         return verdict("unsure", f"{slowdown}, which could be chance")
     if lack := _lack_of_hosts(kind, is_quiet, given_up, terms):
         return verdict(*lack)
-    return verdict("unsure", gap) if gap else verdict("fine", rises[0].words if rises else "")
+    if gap:
+        return verdict("unsure", gap)
+    if rises:
+        return verdict("fine", rises[0].words)
+    lacks_tails = canary.tails and stable.traffic and not any(each.percentile for each in slowdowns)
+    return verdict("fine", "there are no tails to compare" if lacks_tails else "")
 
 
 def _lack_of_hosts(

@@ -133,8 +133,11 @@ def take_survey(
             has_stopped = not is_usable or (is_late and bool(is_behind or report.product_version))
             if is_usable:
                 _add_stable(kind, report, manifest.stable.name, canary)
-            if absence := _add_canary(kind, report, canary.release.name, has_stopped, age > max_age):
-                kind.overdue += age > max_age or now - stepped > max_age
+            is_long_step = now - stepped > max_age
+            # Bad news may only look old, on a clock that is behind.
+            is_stale = age > max_age and (is_long_step or not _has_bad_news(report, canary.release.name))
+            if absence := _add_canary(kind, report, canary.release.name, has_stopped, is_stale):
+                kind.overdue += is_stale or is_long_step
                 errors.append(absence)
         if errors or list_all:
             survey.listed.append(list_host(report, file, name, errors))
@@ -183,14 +186,18 @@ def _add_stable(kind: HardwareClass, report: Report, stable: str, canary: Canary
         kind.earlier.add((), report.previous_traffic)
 
 
+def _has_bad_news(report: Report, canary: str) -> bool:
+    processes = report.processes
+    return report.refused == canary or processes.abnormal_ends >= CRASH_LOOP or processes.is_down
+
+
 def _add_canary(
     kind: HardwareClass, report: Report, name: str, has_stopped: bool, is_stale: bool
 ) -> str | None:
     """Add a host to the canaries, if it is one. Return why it is silent or down, if it is."""
     if name not in (report.release, report.adopting, report.refused):
         return None
-    processes = report.processes
-    has_bad_news = report.refused == name or processes.abnormal_ends >= CRASH_LOOP or processes.is_down
+    processes, has_bad_news = report.processes, _has_bad_news(report, name)
     if is_stale or (has_stopped and not has_bad_news):
         kind.fallen += has_bad_news
         silence = f"it took {name}, and has sent no usable report since"

@@ -41,7 +41,7 @@ STABLE, FINE = hosts("r1", 20), hosts("r2", 5)
         pytest.param(STABLE + hosts("r2", 9, ends=1), "unsure", id="every canary died once"),
         pytest.param(STABLE + FINE * 2 + hosts("r2", 1, ends=2), "unsure", id="one in eleven loops"),
         pytest.param(STABLE + FINE * 20 + hosts("r2", 1, ends=9), "unsure", id="one in a hundred loops"),
-        pytest.param(STABLE + FINE * 9 + hosts("r2", 2, ends=2, age=9 * DAY), "silent", id="loops, silence"),
+        pytest.param(STABLE + FINE * 9 + hosts("r2", 2, ends=2, age=9 * DAY), "unsure", id="loops, silence"),
         pytest.param(STABLE + FINE * 9 + hosts("r2", 2, ends=4), "unsure", id="two in fifty loop"),
         pytest.param(STABLE + FINE * 9 + hosts("r2", 2, is_down=True), "unsure", id="two stay down for days"),
         pytest.param(hosts("r1", 9, ends=5) + hosts("r2", 3, ends=200), "regressed", id="a far worse loop"),
@@ -84,7 +84,7 @@ def test_a_host_that_looped_before_the_canary_does_not_count_against_it():
         (STABLE + hosts("r2", 3, runs={10: 72, 300: 8}), "regressed", "95th percentile"),
         (STABLE + hosts("r2", 3, runs={10: 999, 9000: 1}), "fine", ""),
         (hosts("r1", 9, runs={0.005: 999}) + hosts("r2", 3, runs={0.005: 950, 0.06: 50}), "fine", ""),
-        (hosts("r1", 9, runs=()) + FINE, "fine", ""),
+        (hosts("r1", 9, runs=()) + FINE, "fine", "no tails to compare"),
     ],
     ids=["worse", "small class", "lone", "merged", "few runs", "one slow run", "jitter", "older reports"],
 )
@@ -137,6 +137,14 @@ def test_a_class_that_shows_harm_is_never_skipped(harm):
     assert judged(reports, may_skip=1).verdict != "promote"
 
 
+@pytest.mark.parametrize("last_news", [{"ends": 50}, {"is_down": True}, {"refused": "r2"}])
+def test_a_class_that_went_silent_after_harm_is_never_skipped(last_news):
+    reports = STABLE + FINE + hosts("r1", 9, "b") + hosts("r2", 3, "b", age=7 * DAY, **last_news)
+    judgement = judged(reports, stepped(100), may_skip=1)
+    assert judgement.verdict == "inconclusive"
+    assert judgement.reason == "b: 3 hosts went silent after a crash or a refusal"
+
+
 def test_canaries_that_stopped_reporting_at_an_earlier_step_prove_nothing():
     reports = STABLE + hosts("r2", 5, age=3 * 3600, sequence=1)
     assert status_of(reports, stepped(2)) == "silent"
@@ -156,7 +164,14 @@ def test_a_report_that_cannot_be_read_may_be_a_canarys(unreadable, status):
 @pytest.mark.parametrize("last_news", [{}, {"ends": 5}, {"refused": "r2"}])
 @pytest.mark.parametrize(("dead", "verdict"), [(1, "promote"), (2, "inconclusive")])
 def test_one_dead_canary_is_given_up(dead, verdict, last_news):
-    assert judged(STABLE + FINE + hosts("r2", dead, age=7 * DAY, **last_news)).verdict == verdict
+    reports = STABLE + FINE + hosts("r2", dead, age=7 * DAY, **last_news)
+    assert judged(reports, stepped(100)).verdict == verdict
+
+
+@pytest.mark.parametrize(("ends", "verdict"), [(0, "promote"), (50, "inconclusive")])
+def test_a_crash_loop_on_a_clock_that_is_behind_is_not_given_up_at_once(ends, verdict):
+    reports = STABLE + FINE * 4 + hosts("r2", 1, age=4 * DAY, ends=ends)
+    assert judged(reports, stepped(1)).verdict == verdict
 
 
 def test_a_lone_canary_with_a_far_worse_tail_gets_no_company():
