@@ -206,6 +206,10 @@ def _add_canary(
         return None
     elif report.adopting == name:
         silence = f"it began to adopt {name}, and has not finished"
+    elif has_stopped and not processes.is_down:  # its crashes count, and nothing in the canary's favour
+        kind.ends.add_canary(processes, report.previous_processes)
+        kind.fallen += 1
+        silence = f"it has sent no usable report since its service crashed under {name}"
     elif report.traffic or processes.abnormal_ends or any(each.by_service for each in report.decisions):
         kind.canary.add(report.decisions, report.traffic, bool(processes.abnormal_ends))
         kind.ends.add_canary(processes, report.previous_processes)

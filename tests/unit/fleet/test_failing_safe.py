@@ -145,6 +145,16 @@ def test_a_class_that_went_silent_after_harm_is_never_skipped(last_news):
     assert judgement.reason == "b: 3 hosts went silent after a crash or a refusal"
 
 
+@pytest.mark.parametrize("age", [7 * DAY, -7 * DAY, 3 * 3600], ids=["stale", "ahead", "stopped"])
+def test_silent_canaries_prove_nothing_though_the_stable_hosts_restarted_as_often(age):
+    reports = hosts("r1", 9, ends=3) + hosts("r2", 3, ends=3, age=age, sequence=1)
+    assert judged(reports, stepped(2)).reason == "a: 3 hosts went silent after a crash or a refusal"
+
+
+def test_two_canaries_in_fifty_that_looped_and_went_silent_are_never_given_up():
+    assert status_of(STABLE + FINE * 9 + hosts("r2", 2, ends=2, age=9 * DAY), stepped(100)) == "unsure"
+
+
 def test_canaries_that_stopped_reporting_at_an_earlier_step_prove_nothing():
     reports = STABLE + hosts("r2", 5, age=3 * 3600, sequence=1)
     assert status_of(reports, stepped(2)) == "silent"
