@@ -196,12 +196,8 @@ def _judge_class(
     for rise in rises:
         if rise.is_suspect:
             return verdict("unsure", f"{rise.words}, which could be chance")
-    if is_quiet and kind.down:
-        return verdict(
-            "unsure", f"the service died on {plural(kind.down, 'host')}, and has not started again"
-        )
     if is_quiet and kind.fallen:
-        return verdict("unsure", f"{plural(kind.fallen, 'host')} went silent after a crash or a refusal")
+        return verdict("unsure", _describe_fallen(kind))
     for slowdown in slower_than(tolerated + _SUSPECT_SLOWDOWN, tolerated * _SUSPECT_TAIL):
         return verdict("unsure", f"{slowdown}, which could be chance")
     if lack := _lack_of_hosts(kind, is_quiet, given_up, terms):
@@ -212,6 +208,12 @@ def _judge_class(
         return verdict("fine", rises[0].words)
     lacks_tails = canary.tails and stable.traffic and not any(each.percentile for each in slowdowns)
     return verdict("fine", "there are no tails to compare" if lacks_tails else "")
+
+
+def _describe_fallen(kind: HardwareClass) -> str:
+    if kind.down:
+        return f"the service died on {plural(kind.down, 'host')}, and has not started again"
+    return f"{plural(kind.fallen, 'host')} went silent after a crash or a refusal"
 
 
 def _lack_of_hosts(

@@ -135,9 +135,9 @@ def take_survey(
                 _add_stable(kind, report, manifest.stable.name, canary)
             is_long_step = now - stepped > max_age
             # Bad news may only look old, on a clock that is behind.
-            is_stale = age > max_age and (is_long_step or not _has_bad_news(report, canary.release.name))
-            if absence := _add_canary(kind, report, canary.release.name, has_stopped, is_stale):
-                kind.overdue += is_stale or is_long_step
+            is_gone = age > max_age and (is_long_step or not _has_bad_news(report, canary.release.name))
+            if absence := _add_canary(kind, report, canary.release.name, has_stopped, is_gone):
+                kind.overdue += is_gone or is_long_step
                 errors.append(absence)
         if errors or list_all:
             survey.listed.append(list_host(report, file, name, errors))
@@ -192,13 +192,13 @@ def _has_bad_news(report: Report, canary: str) -> bool:
 
 
 def _add_canary(
-    kind: HardwareClass, report: Report, name: str, has_stopped: bool, is_stale: bool
+    kind: HardwareClass, report: Report, name: str, has_stopped: bool, is_gone: bool
 ) -> str | None:
     """Add a host to the canaries, if it is one. Return why it is silent or down, if it is."""
     if name not in (report.release, report.adopting, report.refused):
         return None
     processes, has_bad_news = report.processes, _has_bad_news(report, name)
-    if is_stale or (has_stopped and not has_bad_news):
+    if is_gone or (has_stopped and not has_bad_news):
         kind.fallen += has_bad_news
         silence = f"it took {name}, and has sent no usable report since"
     elif report.refused == name:
