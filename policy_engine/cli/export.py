@@ -11,6 +11,7 @@ import click
 from click.core import ParameterSource
 
 from policy_engine.cli import options
+from policy_engine.cli.export_model import export_model
 from policy_engine.cli.export_tuned import FORMATS, export_tuned
 from policy_engine.cli.facts import facts_of_model, local_facts
 from policy_engine.cli.messages import print_warning, printable, write_text
@@ -18,16 +19,14 @@ from policy_engine.cli.tune_options import settled_option, tune_options
 from policy_engine.errors import PolicyEngineError
 from policy_engine.model.inspection import inspect_model
 from policy_engine.model.pin import pinned_copy
-from policy_engine.policy.estimates import Estimated, estimates_for
 from policy_engine.policy.parser.facts_file import load_facts
 from policy_engine.policy.parser.loader import load_policy
 from policy_engine.policy.problems import suggest
 from policy_engine.policy.sources import locate
-from policy_engine.policy.types import Policy
 from policy_engine.registry.hooks import Export
 from policy_engine.registry.plugins import load_registry
 from policy_engine.resolver.options import read_options
-from policy_engine.types.declarations import Estimate, Facts, Vocabulary
+from policy_engine.types.declarations import Facts
 
 
 @click.command()
@@ -122,7 +121,7 @@ def export(
     @cache
     def ship() -> tuple[str, Facts]:
         path = Path(context.with_resource(TemporaryDirectory()), os.path.basename(str(model)))
-        _prepare_model(str(model), path, shapes, loaded, given and device(), vocabulary)
+        export_model(str(model), path, shapes, loaded, given and device(), vocabulary)
         return str(path), facts_of_model(registry, str(path))
 
     request = Export(
@@ -143,43 +142,6 @@ def _refuse_options(context: click.Context, format_name: str, names: Container[s
     for option in context.command.params:
         if option.name in names and context.get_parameter_source(option.name) is ParameterSource.COMMANDLINE:
             raise click.UsageError(f"the format {format_name} does not take {option.opts[0]}")
-
-
-def _prepare_model(
-    model: str,
-    target: Path,
-    shapes: Mapping[str, Sequence[int]] | None,
-    policy: Policy,
-    facts: Facts | None,
-    vocabulary: Vocabulary,
-) -> None:
-    """The policy's candidates judge each rewrite. Where none has an estimate, builtin:android's do."""
-    from policy_engine.review.lint.coverage import headline, misses_limits
-    from policy_engine.tuning.phone_model import prepare
-
-    android = load_policy(locate("builtin:android"), vocabulary)
-
-    def estimates(path: str) -> list[Estimated]:
-        found = [entry for entry in estimates_for(policy, facts or None, path, vocabulary) if entry.estimate]
-        return found or [entry for entry in estimates_for(android, None, path, vocabulary) if entry.estimate]
-
-    def judge(path: str) -> list[tuple[Estimate, bool]]:
-        return [
-            (entry.estimate, misses_limits(entry, vocabulary)) for entry in estimates(path) if entry.estimate
-        ]
-
-    shipment = prepare(model, shapes, vocabulary, judge)
-    target.write_bytes(shipment.data)
-    for name in shipment.kept:
-        click.echo(printable(f"applied the rewrite {name}"), err=True)
-    for name, reason in shipment.dropped.items():
-        click.echo(printable(f"left out the rewrite {name}: {reason}"), err=True)
-    for found in estimates(str(target)):
-        click.echo(printable(headline(found, vocabulary)), err=True)
-    for name in (tensor.name for tensor in inspect_model(shipment.data).inputs if tensor.is_open):
-        print_warning(
-            f"the input {name} has open sizes, which NNAPI and QNN do not take: add --shape {name}=SIZES"
-        )
 
 
 def _print(files: Mapping[str, str | bytes]) -> None:
