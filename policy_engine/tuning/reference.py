@@ -164,6 +164,8 @@ def _check_optimizer(pool: WorkerPool, reference: Reference) -> Reference:
     if context.model.info.ort_format or is_unoptimized or not context.plan.require.accuracy.check:
         return reference
     pool.progress("checking ONNX Runtime's optimizer")
+    if _saturates(pool, reference):  # first, since integer operators saturate with optimization off too
+        return _adopt(pool, reference, "This model's int8 products saturate on this CPU", _EXACT_PRODUCTS)
     try:
         answers = pool.answers(as_written)
     except WorkerError as error:
@@ -177,8 +179,6 @@ def _check_optimizer(pool: WorkerPool, reference: Reference) -> Reference:
     optimized = [right.outputs for right in reference.rights]
     if _agree(pool, written, optimized):
         return reference
-    if _saturates(pool, reference):
-        return _adopt(pool, reference, "This model's int8 products saturate on this CPU", _EXACT_PRODUCTS)
     gap = compare(written, optimized, Accuracy()).fault
     fault = f"ONNX Runtime's optimizer changes this model's answers ({gap})"
     try:

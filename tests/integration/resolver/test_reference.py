@@ -109,6 +109,15 @@ def test_int8_products_do_not_saturate(tmp_path, policy_of):
     assert "graph_optimization_level" not in settings["session"]
 
 
+@pytest.mark.filterwarnings("ignore:.*saturate")
+def test_the_products_of_integer_operators_do_not_saturate(tmp_path, policy_of):
+    graph = "g (uint8[2,128] x) => (int32[2,8] y) { y = MatMulInteger(x, w) }"
+    model = models.from_text(tmp_path / "m.onnx", graph, w=np.full((128, 8), 127, np.int8))
+    feed = {"x": np.full((2, 128), 255, np.uint8)}
+    session = Engine(policy_of(["cpu"]), workers=1024).create_session(model, inputs=feed)
+    assert set(session.run(None, feed)[0].flat) == {128 * 255 * 127}
+
+
 def test_a_model_that_amplifies_rounding_keeps_its_baseline(tmp_path, policy_of):
     graph = """g (float[1,4,8,8] x) => (float[1,4,8,8] y) {
         mixed = Conv(x, w)  scaled = Mul(mixed, k)  y = Sin(scaled) }"""
