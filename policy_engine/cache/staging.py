@@ -6,7 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import filelock
@@ -23,9 +23,8 @@ _JANITOR = """
 import glob, os, shutil, sys, time
 sys.stdin.read()
 time.sleep(0.2)
-for folder in glob.glob(glob.escape(sys.argv[1]) + "*.tmp"):
-    shutil.rmtree(folder, ignore_errors=True)
-os.unlink(sys.argv[1] + ".lock")
+for path in (path for pattern in sys.argv[1:] for path in glob.glob(pattern)):
+    shutil.rmtree(path, ignore_errors=True) if os.path.isdir(path) else os.unlink(path)
 """
 
 
@@ -88,17 +87,26 @@ class Staging:
         with contextlib.suppress(NotImplementedError):  # the file system has no locks
             self._cleanup.enter_context(filelock.FileLock(prefix + _LOCK, mode=0o644))
         self._cleanup.callback(_remove_all, prefix)
-        janitor = subprocess.Popen(
-            [sys.executable, "-ISc", _JANITOR, prefix],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
-        self._cleanup.enter_context(janitor)
-        self._cleanup.callback(janitor.kill)
+        start = glob.escape(prefix)
+        self._cleanup.enter_context(removed_if_killed(f"{start}*{TEMPORARY}", start + _LOCK))
         return prefix
+
+
+@contextlib.contextmanager
+def removed_if_killed(*patterns: str) -> Iterator[None]:
+    """Have a small process remove what these globs match, should this one die inside the block."""
+    with subprocess.Popen(
+        [sys.executable, "-ISc", _JANITOR, *patterns],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+    ) as janitor:
+        try:
+            yield
+        finally:
+            janitor.kill()
 
 
 def spare_disk(folder: str) -> int:

@@ -1,6 +1,7 @@
 """ort-policy learn"""
 
 import contextlib
+import glob
 import os
 import shlex
 import signal
@@ -62,6 +63,7 @@ def learn(
     Example: ort-policy learn -- python app.py sample.png
     """
     from policy_engine.api import Engine
+    from policy_engine.cache.staging import removed_if_killed
     from policy_engine.live import capture, learn
 
     environment = patched_environment(**given) | {"ORT_POLICY_CACHED_ONLY": "0"}
@@ -74,6 +76,7 @@ def learn(
     with (
         _handling(_ENDINGS, lambda number, _: sys.exit(128 + number)),
         tempfile.TemporaryDirectory(prefix="ort-policy-", ignore_cleanup_errors=True) as folder,
+        removed_if_killed(glob.escape(folder)),  # the samples are users' data
     ):
         with capture.receiving_models(folder) as models:
             status, was_stopped = _run(command, environment | {LEARNING: folder}, as_json)

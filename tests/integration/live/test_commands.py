@@ -281,6 +281,13 @@ def test_sighup_or_sigquit_ends_all_and_leaves_no_samples(number, small, by_rule
     assert not folder.exists()
 
 
+def test_a_killed_learn_leaves_no_samples(small, by_rules, scratch, tmp_path):
+    with learning(python(SERVER, small), cwd=tmp_path, start_new_session=True) as process:
+        [folder] = scratch.glob("ort-policy-*")
+        os.killpg(process.pid, signal.SIGKILL)
+    eventually(lambda: not folder.exists())
+
+
 def test_sighup_stays_ignored_under_nohup(small, by_rules):
     with learning(python(SERVER, small), **ignoring(signal.SIGHUP)) as process:
         process.send_signal(signal.SIGHUP)
