@@ -41,6 +41,14 @@ class Model(NamedTuple):
             _is_public(os.path.realpath(file.path)) for file in self.files
         )
 
+    def path_to_note(self, cache: str | None) -> str | None:
+        """Return its path, unless that would show a private folder to everyone who can read the cache."""
+        if not isinstance(self.given, str):
+            return None
+        is_cache_open = cache is not None and _is_public(os.path.realpath(cache), stat.S_IXOTH)
+        is_folder_open = _is_public(os.path.realpath(os.path.dirname(self.given)), stat.S_IXOTH)
+        return self.given if is_folder_open or not is_cache_open else None
+
 
 class NotInspected(Exception):
     """No process has parsed this model yet, and this one may not."""

@@ -51,6 +51,14 @@ def modes(folder):
     }
 
 
+@pytest.mark.parametrize(("mode", "is_noted"), [(0o755, True), (0o700, False)])
+def test_a_cache_that_all_can_read_names_no_private_folder(model, policy_of, mode, is_noted):
+    (folder := model.with_name("merger")).mkdir(mode)
+    cache = model.with_name("cache")
+    Engine(policy_of(["cpu"]), workers=1024, cache_dir=cache).decide(model.rename(folder / model.name))
+    assert any(b"merger" in file.read_bytes() for file in cache.rglob("*.json")) == is_noted
+
+
 def test_a_model_given_as_bytes_reaches_no_disk(engine, model, tmp_path):
     decision = engine().decide(model.read_bytes(), inputs=FEED)
     assert (decision.source, copies(tmp_path)) == ("measured", [])
