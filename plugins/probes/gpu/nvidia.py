@@ -1,7 +1,8 @@
-"""NVIDIA's GPUs. Nothing here initializes CUDA, which would not survive a fork."""
+"""NVIDIA's GPUs. CUDA is never initialized in this process, since it would not survive a fork."""
 
 import os
 import re
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -16,6 +17,14 @@ from .nvidia_libraries import loaded
 _NVML = "nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1"
 _CARDS = "/proc/driver/nvidia/gpus"
 _SLOW_TO_OPEN = 0.2  # seconds
+_CUDA = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_ASK_FOR_BUS = """
+import ctypes, sys
+cuda, device, bus = ctypes.CDLL(sys.argv[1]), ctypes.c_int(), ctypes.create_string_buffer(32)
+if not (cuda.cuInit(0) or cuda.cuDeviceGet(ctypes.byref(device), int(sys.argv[2]))):
+    cuda.cuDeviceGetPCIBusId(bus, len(bus), device)
+print(bus.value.decode())
+"""
 _Answer = TypeVar("_Answer")
 
 
@@ -121,21 +130,41 @@ def _find(nvml: Any, device: int) -> tuple[int, Any]:
 
     count = nvml.nvmlDeviceGetCount()
     guess = visible(_kernel_uuids(count), setting)
-    if device < len(guess):
+    if device < len(guess) and len(set(_from_cards("Model"))) == 1:
         started = time.monotonic()
         # Without persistence mode each GPU takes seconds to open, so the others are taken on trust.
         if handle_of(guess[device]) is not None and time.monotonic() - started > _SLOW_TO_OPEN:
             return len(guess), handle_of(guess[device])
     handles = [handle for handle in map(handle_of, range(count)) if handle is not None]
     shown = visible(list(map(nvml.nvmlDeviceGetUUID, handles)), setting)
-    return len(shown), handles[shown[device]] if device < len(shown) else None
+    if device >= len(shown):
+        return len(shown), None
+    # NVML numbers GPUs by their bus, and CUDA from the fastest. The two agree where all are alike.
+    are_unlike = len(set(map(nvml.nvmlDeviceGetName, handles))) > 1
+    if are_unlike and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID" and (bus := _bus_of(device)):
+        return len(shown), nvml.nvmlDeviceGetHandleByPciBusId(bus)
+    return len(shown), handles[shown[device]]
+
+
+@cache
+def _bus_of(device: int) -> str:
+    """Return the PCI address of CUDA's device with this index, or nothing where CUDA does not start."""
+    if getattr(sys, "frozen", False):  # there is no interpreter to start
+        return ""
+    ask = [sys.executable, "-ISc", _ASK_FOR_BUS, _CUDA, str(device)]
+    return subprocess.run(ask, capture_output=True, text=True, timeout=30).stdout.strip()
 
 
 def _kernel_uuids(count: int) -> list[str]:
     """Return the GPUs' UUIDs in NVML's order without opening any, or blanks if the kernel has none."""
-    texts = (file.read_text() for file in sorted(Path(_CARDS).glob("*/information")))
-    uuids = [uuid for text in texts for uuid in re.findall(r"GPU UUID:\s*(\S+)", text)]
+    uuids = _from_cards("GPU UUID")
     return uuids if len(uuids) == count else [""] * count
+
+
+def _from_cards(field: str) -> list[str]:
+    """Return one field of each GPU, from the kernel's files."""
+    texts = (file.read_text() for file in sorted(Path(_CARDS).glob("*/information")))
+    return [value for text in texts for value in re.findall(rf"^{field}:\s*(.*\S)", text, re.M)]
 
 
 def _from_kernel(host: Host) -> dict[str, object]:

@@ -33,6 +33,24 @@ def two_cards(monkeypatch):
     for name, call in calls.items():
         monkeypatch.setattr(pynvml, name, call)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+
+
+@pytest.mark.external
+def test_of_unlike_gpus_the_one_that_cuda_puts_first_is_described(two_cards, monkeypatch, tmp_path):
+    fastest_first = """
+        int cuInit(int flags) { return 0; }
+        int cuDeviceGet(int *device, int index) { *device = 1 - index; return 0; }
+        int cuDeviceGetPCIBusId(char *bus, int size, int device) { bus[0] = '0' + device; return 0; }
+    """
+    driver = tmp_path / "libcuda.so.1"
+    subprocess.run(["gcc", "-shared", "-xc", "-", "-o", driver], input=fastest_first.encode(), check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_DEVICE_ORDER")
+    monkeypatch.setattr(nvidia, "_bus_of", nvidia._bus_of.__wrapped__)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByPciBusId", lambda bus: CARDS[int(bus)])
+    models = [read_facts(gpu, LocalHost(device))["gpu.model"] for device in (0, 1)]
+    assert models == ["NVIDIA L4", "Tesla T4"]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +94,7 @@ def test_a_gpu_that_may_not_be_opened_is_not_counted(two_cards, monkeypatch, cod
 def test_where_gpus_are_slow_to_open_only_one_is(two_cards, monkeypatch, tmp_path, setting, device, count):
     for index, card in enumerate(CARDS):
         (tmp_path / str(index)).mkdir()
-        (tmp_path / str(index) / "information").write_text(f"GPU UUID: \t {card.uuid}\n")
+        (tmp_path / str(index) / "information").write_text(f"Model: \t L4\nGPU UUID: \t {card.uuid}\n")
     opened = []
     monkeypatch.setattr(nvidia, "_CARDS", str(tmp_path))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", setting)
