@@ -237,7 +237,7 @@ class Blocker(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """How much of a model's main graph a provider would take."""
+    """How much of a model a provider would take. The nodes of every subgraph count."""
 
     nodes: int
     taken: int

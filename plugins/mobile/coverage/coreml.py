@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from policy_engine.plugin import Candidate, Estimate, Facts
 
-from .obstacles import ATTRIBUTE, DYNAMIC, OPERATOR, RANK, Obstacle, to_estimate, wrong_type
+from .obstacles import ATTRIBUTE, DYNAMIC, OPERATOR, RANK, Obstacle, in_subgraph, to_estimate, wrong_type
 from .values import Node
 
 _BOTH = (
@@ -30,6 +30,7 @@ _CONSTANT_IN_NETWORK = _CONSTANT | {
 _ONLY_IN_PROGRAM = Obstacle(
     "operator", "an operator that only MLProgram has", "set the option ModelFormat: MLProgram"
 )
+_INSIDE = in_subgraph("set the option EnableOnSubgraphs: true")
 
 
 def estimate(nodes: Sequence[Node], candidate: Candidate, _facts: Facts) -> Estimate:
@@ -37,7 +38,10 @@ def estimate(nodes: Sequence[Node], candidate: Candidate, _facts: Facts) -> Esti
     is_half = any(value.dtype == "float16" for node in nodes for value in node.given)
     program = candidate.options.get("ModelFormat", "MLProgram" if is_half else "") == "MLProgram"
     static = bool(candidate.options.get("RequireStaticInputShapes"))
-    return to_estimate({node: _obstacle(node, program, static) for node in nodes})
+    enters = candidate.options.get("EnableOnSubgraphs")
+    return to_estimate(
+        {node: _INSIDE if node.body and not enters else _obstacle(node, program, static) for node in nodes}
+    )
 
 
 def _obstacle(node: Node, program: bool, static: bool) -> Obstacle | None:

@@ -1,4 +1,4 @@
-"""A model's main graph as a provider meets it: with types and shapes, after ORT's basic optimization."""
+"""A model's nodes as a provider meets them: with types and shapes, after ORT's basic optimization."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ from onnx import shape_inference
 from policy_engine import ModelError
 from policy_engine.plugin import parse_model
 
-from .optimizer import Optimizer, reads
+from .optimizer import Optimizer, bodies, reads
 from .values import Node
 
 
@@ -34,12 +34,15 @@ def _load(path: str, _stamp: tuple[int, ...]) -> list[Node]:
         model = onnx.inliner.inline_local_functions(model) if model.functions else model
         model = shape_inference.infer_shapes(model)
     with warnings.catch_warnings(action="ignore"):
-        return Optimizer(model).nodes
+        return Optimizer(model, model.graph).nodes
 
 
 def _sort(graph: Any) -> None:
     """ORT takes nodes in any order, and its float16 converter leaves them so. Inference does not."""
     nodes = list(graph.node)
+    for node in nodes:
+        for body in bodies(node):
+            _sort(body)
     makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     needs = {
         index: {makers[name] for name in reads(node) if name in makers} for index, node in enumerate(nodes)

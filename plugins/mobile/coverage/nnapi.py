@@ -5,7 +5,18 @@ from collections.abc import Callable, Sequence
 from policy_engine.plugin import Blocker, Candidate, Estimate, Facts, version_tuple
 
 from . import resize
-from .obstacles import ATTRIBUTE, DYNAMIC, OPERATOR, OPSET, RANK, Obstacle, to_estimate, wrong_type
+from .obstacles import (
+    ATTRIBUTE,
+    DYNAMIC,
+    OPERATOR,
+    OPSET,
+    RANK,
+    TO_FLOAT32,
+    Obstacle,
+    in_subgraph,
+    to_estimate,
+    wrong_type,
+)
 from .quantized import as_units, scale_and_zero
 from .values import Node
 
@@ -60,7 +71,8 @@ _STOP = Obstacle(
     "a stop operator, or what follows one",
     "name others, or none, in the config key ep.nnapi.partitioning_stop_ops",
 )
-_FLOAT16 = "ship a float32 model: USE_FP16 only relaxes float32, and admits no float16 model"
+_INSIDE = in_subgraph("export the branch or the loop's body as a model of its own: NNAPI enters no subgraph")
+_FLOAT16 = f"{TO_FLOAT32}: USE_FP16 only relaxes float32, and admits no float16 model"
 
 
 def estimate(nodes: Sequence[Node], candidate: Candidate, facts: Facts) -> Estimate:
@@ -98,12 +110,16 @@ def _level(candidate: Candidate, facts: Facts) -> int:
 
 
 def _obstacle(node: Node, level: int, planar: bool) -> Obstacle | None:
+    if node.body:
+        return _INSIDE
     if node.op not in _LEVELS:
         return OPERATOR
     quantized = node.op.startswith("QLinear") or node.op == "DequantizeLinear"
     types = ("uint8",) if quantized else ("float32", "uint8") if node.op in _ALSO_BYTES else ("float32",)
     if node.first.dtype not in types:
-        return wrong_type(node.first.dtype, _FLOAT16)
+        # A float32 model keeps such a Cast at a float16 input, and converting it again would not help.
+        is_entry = node.op == "Cast" and not node.parents and node.first.dtype == "float16"
+        return wrong_type(None if is_entry else node.first.dtype, _FLOAT16)
     if node.op == "QuantizeLinear" and node.outputs[0].dtype not in ("uint8", None):
         return wrong_type(node.outputs[0].dtype, _FLOAT16)
     if not all(value.is_static for value in node.given):

@@ -34,6 +34,11 @@ DYNAMIC = Obstacle(
     "a dynamic dimension",
     "give each input's sizes with --shape NAME=SIZES, and ship the file that export --format model writes",
 )
+TO_FLOAT32 = "ship the float32 model that export --format model writes"
+
+
+def in_subgraph(repair: str) -> Obstacle:
+    return Obstacle("subgraph", "a place inside an If, Loop or Scan", repair)
 
 
 def wrong_type(dtype: str | None, float16_repair: str) -> Obstacle:
@@ -63,7 +68,7 @@ def to_estimate(obstacles: Mapping[Node, Obstacle | None], not_alone: Collection
 def _partitions(obstacles: Mapping[Node, Obstacle | None]) -> Iterator[Sequence[Node]]:
     """As in ORT, a node joins the earliest partition that needs nothing from a later one."""
     stages: dict[Node, int] = {}
-    groups: dict[int, list[Node]] = defaultdict(list)
+    groups: dict[tuple[object, int], list[Node]] = defaultdict(list)
     for node, obstacle in obstacles.items():
         if obstacle:
             stages[node] = max((stages[parent] for parent in node.parents), default=0)
@@ -71,7 +76,7 @@ def _partitions(obstacles: Mapping[Node, Obstacle | None]) -> Iterator[Sequence[
             stages[node] = max(
                 (stages[parent] + bool(obstacles[parent]) for parent in node.parents), default=1
             )
-            groups[stages[node]].append(node)
+            groups[node.body, stages[node]].append(node)
     return iter(groups.values())
 
 

@@ -3,7 +3,8 @@
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,18 +20,26 @@ _INTO_CONV = ("Add", "Mul", "BatchNormalization")
 
 
 class Optimizer:
-    """Reads a model's nodes in order, and keeps in `nodes` those that ORT would."""
+    """Reads a graph's nodes in order, and keeps in `nodes` those that ORT would, its subgraphs' too."""
 
-    def __init__(self, model: Any) -> None:
-        graph = model.graph
+    def __init__(
+        self, model: Any, graph: Any, types: Mapping[str, Any] = {}, outer: Mapping[str, Value] = {}
+    ) -> None:
+        """A subgraph is given the types around it, and the outer values that it reads."""
         self._model = model
         self._opsets = {opset.domain: opset.version for opset in model.opset_import}
-        self._types = {info.name: info.type for info in (*graph.value_info, *graph.output, *graph.input)}
-        self._values = {info.name: _value(info.type) for info in graph.input}
-        self._readers = Counter([info.name for info in graph.output])
-        self._readers.update(name for node in graph.node for name in reads(node))
+        self._types = dict(types)
+        self._values = dict(outer)
+        self._readers = Counter[str]()
         self._computed: dict[object, list[Value]] = {}
         self.nodes: list[Node] = []
+        self._read(graph)
+
+    def _read(self, graph: Any) -> None:
+        self._types |= {info.name: info.type for info in (*graph.value_info, *graph.output, *graph.input)}
+        self._values |= {info.name: _value(info.type) for info in graph.input}
+        self._readers.update(info.name for info in graph.output)
+        self._readers.update(name for node in graph.node for name in reads(node))
         for tensor in graph.initializer:
             self._constant(tensor.name, tensor)
         for proto in graph.node:
@@ -53,7 +62,9 @@ class Optimizer:
         node = Node(proto.op_type, self._infer(proto), attributes, inputs)
         outputs = [_value(self._types.get(name)) for name in proto.output if name]
         twin = (proto.op_type, *map(id, inputs), *(field.SerializeToString() for field in proto.attribute))
-        if self._is_foldable(node):
+        if node.op == "If" and (condition := node.numbers(0)):
+            outputs = self._inline(proto, attributes["then_branch" if condition[0] else "else_branch"])
+        elif self._is_foldable(node):
             self._fold(proto, node, outputs)
         elif self._vanishes(proto, node, outputs):
             outputs = [node.first, *outputs[1:]]
@@ -66,7 +77,25 @@ class Optimizer:
             self.nodes.append(node)
             for value in outputs:
                 value.producer = node
+            for graph in bodies(proto):
+                self._add_body(graph)
         self._values.update(zip(filter(None, proto.output), outputs, strict=True))
+
+    def _add_body(self, graph: Any) -> None:
+        body = object()
+        # Nothing is fused across the border of a subgraph.
+        outer = {name: replace(self._values[name], producer=None) for name in _outer_names(graph)}
+        for node in Optimizer(self._model, graph, self._types, outer).nodes:
+            node.body = node.body or body
+            self.nodes.append(node)
+
+    def _inline(self, proto: Any, branch: Any) -> list[Value]:
+        """An If on a constant gives way to the branch that it takes."""
+        self._readers.subtract(reads(proto))
+        self._read(branch)
+        pairs = [(name, info.name) for name, info in zip(proto.output, branch.output, strict=True) if name]
+        self._types |= {name: self._types[inner] for name, inner in pairs}
+        return [self._values.setdefault(inner, Value()) for _, inner in pairs]
 
     def _infer(self, proto: Any) -> int:
         """With the constants that folding has found since the whole model was inferred."""
@@ -166,12 +195,20 @@ def _fits_channels(node: Node, constant: Value) -> bool:
     return len(shape) > spatial and math.prod(size or 0 for size in shape) == shape[-spatial - 1] == channels
 
 
+def bodies(node: Any) -> list[Any]:
+    return [field.g for field in node.attribute if field.HasField("g")]
+
+
 def reads(node: Any) -> Iterator[str]:
     yield from node.input
-    for graph in (field.g for field in node.attribute if field.HasField("g")):
-        own = {name for inner in graph.node for name in inner.output}
-        own |= {value.name for value in (*graph.input, *graph.initializer)}
-        yield from dict.fromkeys(name for inner in graph.node for name in reads(inner) if name not in own)
+    for graph in bodies(node):
+        yield from _outer_names(graph)
+
+
+def _outer_names(graph: Any) -> list[str]:
+    own = {"", *(name for node in graph.node for name in node.output)}
+    own |= {value.name for value in (*graph.input, *graph.initializer)}
+    return list(dict.fromkeys(name for node in graph.node for name in reads(node) if name not in own))
 
 
 def _attribute(attribute: Any) -> Any:

@@ -40,6 +40,7 @@ class Node:
     attributes: dict[str, Any]
     inputs: list[Value | None]  # None for one left out; those that its subgraphs read come last
     outputs: list[Value] = field(default_factory=list)
+    body: object = None  # stands for the subgraph that holds it; None in the main graph
 
     @property
     def given(self) -> list[Value]:

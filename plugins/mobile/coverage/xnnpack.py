@@ -1,11 +1,21 @@
-"""What ORT 1.24's XNNPACK provider asks of a node."""
+"""What ORT 1.24's XNNPACK provider asks of a node. It treats a subgraph like the main graph."""
 
 from collections.abc import Sequence
 
 from policy_engine.plugin import Candidate, Estimate, Facts
 
 from . import resize
-from .obstacles import ATTRIBUTE, DYNAMIC, OPERATOR, OPSET, RANK, Obstacle, to_estimate, wrong_type
+from .obstacles import (
+    ATTRIBUTE,
+    DYNAMIC,
+    OPERATOR,
+    OPSET,
+    RANK,
+    TO_FLOAT32,
+    Obstacle,
+    to_estimate,
+    wrong_type,
+)
 from .quantized import as_units, scale_and_zero
 from .values import Node
 
@@ -41,7 +51,7 @@ def _obstacle(node: Node) -> Obstacle | None:
     if node.op not in (*_RANKS, "MatMul", "Softmax"):
         return OPERATOR
     if node.first.dtype not in ("float32", "uint8", "int8"):
-        return wrong_type(node.first.dtype, "ship a float32 model: only some builds of XNNPACK take float16")
+        return wrong_type(node.first.dtype, f"{TO_FLOAT32}: only some builds of XNNPACK take float16")
     if (shape := node.first.shape) is None:
         return DYNAMIC
     if len(shape) not in _RANKS.get(node.op, (len(shape),)):
