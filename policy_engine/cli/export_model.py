@@ -39,12 +39,15 @@ def export_model(
 
     shipment = prepare(model, shapes, vocabulary, judge)
     target.write_bytes(shipment.data)
+    if shipment.conversion:
+        click.echo(printable(shipment.conversion), err=True)
     for name in shipment.kept:
         click.echo(printable(f"applied the rewrite {name}"), err=True)
     for name, reason in shipment.dropped.items():
         click.echo(printable(f"left out the rewrite {name}: {reason}"), err=True)
-    for found in estimates(str(target)):
-        click.echo(printable(headline(found, vocabulary)), err=True)
+    for before, after in zip(estimates(model), estimates(str(target)), strict=True):
+        click.echo(printable(f"before: {headline(before, vocabulary)}"), err=True)
+        click.echo(printable(f"after:  {headline(after, vocabulary)}"), err=True)
     for name in (tensor.name for tensor in inspect_model(shipment.data).inputs if tensor.is_open):
         print_warning(
             f"the input {name} has open sizes, which NNAPI and QNN do not take: add --shape {name}=SIZES"

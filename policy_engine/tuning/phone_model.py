@@ -1,18 +1,21 @@
-"""Makes the model that an app ships: pinned, rewritten where that helps a phone, and checked."""
+"""Makes the model that an app ships: pinned, converted and rewritten where that helps, and checked."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from policy_engine.errors import ModelError
+from policy_engine.model.float32 import to_float32
 from policy_engine.model.inspection import inspect_model
 from policy_engine.model.pin import load_pinned
 from policy_engine.model.workload import Feed, feeds_for_trials, read_workload
 from policy_engine.runtime.context import applies
 from policy_engine.runtime.options import SessionSpec
 from policy_engine.runtime.ort import import_ort, load_error, new_session, session_class
-from policy_engine.tuning.accuracy import compare, right_answer
+from policy_engine.tuning.accuracy import RightAnswer, compare, right_answer
 from policy_engine.tuning.pipeline import Pipeline
 from policy_engine.tuning.transform_order import apply_in_order
 from policy_engine.types.declarations import CPU, PHONE, Estimate, Target, Transform, Vocabulary
@@ -20,6 +23,10 @@ from policy_engine.types.plan import Accuracy, Candidate
 
 _LARGEST = 2**31 - 2**20  # one protobuf holds 2 GiB
 _RUNS = 5  # to tell which outputs are random, and which of their sizes hold still
+# Float16 keeps three digits, and a deep model loses one of them on the way.
+_HALF_BOUND = Accuracy(atol=1e-2, rtol=4e-2)
+_LEAST_HALF = float(np.finfo(np.float16).smallest_normal)
+_NEAR_TIES = 0.01  # the share of labels that rounding may change
 
 Judge = Callable[
     [str], Sequence[tuple[Estimate, bool]]
@@ -35,6 +42,7 @@ class Shipment(NamedTuple):
     data: bytes
     kept: list[str]  # rewrites, in the order in which they were applied
     dropped: dict[str, str]  # those that fit the model and were not kept, with the reason
+    conversion: str | None = None  # what became of a float16 model
 
 
 def prepare(
@@ -49,17 +57,53 @@ def prepare(
         raise ModelError(f"{model} is over 2 GiB, so it does not fit one file", "ship a smaller model")
     best = load_pinned(model, shapes).SerializeToString()
     (feed,) = feeds_for_trials(info, read_workload(info, None, shapes, None))
-    rights = [right_answer(_answers(model, model, feed, _RUNS))]
+    right = right_answer(_answers(model, model, feed, _RUNS), feed)
+    if fault := _fault(best, right):
+        raise ModelError(f"the pinned model answers differently: {fault}", "ship the original")
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        verdicts = judge(_saved(best, folder))
+    if not any(blocker.code == "float16" for estimate, _ in verdicts for blocker in estimate.blockers):
+        if "float16" in info.dtypes:  # optimizing it here would build this CPU's casts in
+            return Shipment(best, [], {}, "kept float16, which stops no candidate")
+        return _rewritten(best, right, vocabulary, judge)
+    try:
+        best, right, conversion = _converted(best, right)
+    except ModelError as error:
+        return Shipment(best, [], {}, f"kept float16, since {error.message}")
+    return _rewritten(best, right, vocabulary, judge)._replace(conversion=conversion)
 
-    def fault(data: bytes) -> str | None:
-        return compare(rights, _answers(data, "the new model", feed), Accuracy()).fault
 
-    if found := fault(best):
-        raise ModelError(f"the pinned model answers differently: {found}", "ship the original")
-    offered = [
-        one for one in vocabulary.transforms.values() if one.exact and applies(one, info, Target(PHONE, {}))
-    ]
-    if not offered or "float16" in info.dtypes:  # optimizing that here would build this CPU's casts in
+def _converted(data: bytes, right: RightAnswer) -> tuple[bytes, RightAnswer, str]:
+    """Return the model in float32, its answer, to which rewrites are then held, and a report."""
+    try:
+        data = to_float32(data)
+    except Exception as error:  # such as a model that no longer fits one file
+        raise ModelError(f"the conversion to float32 failed: {error}") from None
+    (outputs,) = _answers(data, "the model in float32", right.feed)
+    excused = {name: _without_rounding(value, right.outputs[name]) for name, value in outputs.items()}
+    fault, error_size, _ = compare([right], [excused], _HALF_BOUND)
+    if fault:
+        raise ModelError(f"in float32 {fault}")
+    report = f"converted float16 to float32, with answers within {max(error_size, _LEAST_HALF):.1g}"
+    info = inspect_model(data)
+    if ends := [tensor.name for tensor in (*info.inputs, *info.outputs) if tensor.dtype == "float16"]:
+        report += f"; the app still sees float16 in {', '.join(ends)}"
+    return data, right._replace(outputs=outputs), report
+
+
+def _without_rounding(got: Any, wanted: Any) -> Any:
+    """Return an output without the differences that no relative bound allows: underflow, and near ties."""
+    if not (isinstance(got, np.ndarray) and (got.shape, got.dtype) == (wanted.shape, wanted.dtype)):
+        return got
+    if got.dtype.kind == "f":
+        return np.where(np.isclose(got, wanted, rtol=0, atol=_LEAST_HALF), wanted, got)
+    return wanted if np.count_nonzero(got != wanted) <= _NEAR_TIES * got.size else got
+
+
+def _rewritten(best: bytes, right: RightAnswer, vocabulary: Vocabulary, judge: Judge) -> Shipment:
+    info, phone = inspect_model(best), Target(PHONE, {})
+    offered = [one for one in vocabulary.transforms.values() if one.exact and applies(one, info, phone)]
+    if not offered:
         return Shipment(best, [], {})
     kept: list[Transform] = []
     dropped = {}
@@ -76,7 +120,7 @@ def prepare(
                 if transform.name not in apply_in_order([*kept, transform], pipeline.apply):
                     continue
                 new_cost = _cost(data := pipeline.to_proto().SerializeToString(), folder, judge)
-                reason = _no_gain(new_cost, cost) or fault(data)
+                reason = _no_gain(new_cost, cost) or _fault(data, right)
             except Exception as error:  # a plugin's fault costs only its own rewrite
                 reason = f"it failed: {error}"
             if reason:
@@ -87,11 +131,19 @@ def prepare(
     return Shipment(best, [transform.name for transform in kept], dropped)
 
 
-def _cost(data: bytes, folder: str, judge: Judge) -> _Cost:
+def _fault(data: bytes, right: RightAnswer) -> str | None:
+    return compare([right], _answers(data, "the new model", right.feed), Accuracy()).fault
+
+
+def _saved(data: bytes, folder: str) -> str:
     path = os.path.join(folder, f"{len(os.listdir(folder))}.onnx")
     with open(path, "wb") as file:
         file.write(data)
-    verdicts = judge(path)
+    return path
+
+
+def _cost(data: bytes, folder: str, judge: Judge) -> _Cost:
+    verdicts = judge(_saved(data, folder))
     counts = [n for (nodes, taken, partitions, _), _ in verdicts for n in (nodes, nodes - taken, partitions)]
     return _Cost([int(rejected) for _, rejected in verdicts], counts)
 
