@@ -42,6 +42,7 @@ rules:
   - id: nnapi
     match: {android.api_level: {gte: 29}}
     prefer: [npu, xnnpack, cpu]
-  - id: no-nnapi  # before API 29 an app cannot keep NNAPI off its reference kernels
+  - id: no-nnapi
+    description: Before API 29, an app cannot keep NNAPI off its slow reference kernels.
     prefer: [xnnpack, cpu]
     measure: {tolerance: 5%}

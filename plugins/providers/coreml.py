@@ -60,6 +60,7 @@ PROVIDER = Provider(
     install="pip install onnxruntime, on macOS",
     requires={"os.name": ["macos", "ios"]},
     needs="macOS or iOS",
+    hardware=("gpu", "npu", "ane", "apple"),
     options=OPTIONS,
     cache_options=lambda folder: {"ModelCacheDirectory": folder},
     cache_in_place=True,  # Core ML specializes a model anew for every path

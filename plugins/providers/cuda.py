@@ -73,6 +73,7 @@ NVIDIA: dict[str, Any] = {
         ]
     },
     "needs": "a visible NVIDIA GPU with a working driver",
+    "hardware": ("gpu", "nvidia"),
     "device_option": "device_id",
     "preload": preload,
     "free_memory": free_memory,

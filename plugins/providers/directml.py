@@ -37,6 +37,7 @@ PROVIDER = Provider(
     install="pip install onnxruntime-directml, in place of onnxruntime",
     requires={"os.name": "windows"},
     needs="Windows with a DirectX 12 GPU",
+    hardware=("gpu", "dml"),
     options=OPTIONS,
     booleans=("false", "true"),
     conflicts=[("device_id", "performance_preference"), ("device_id", "device_filter")],

@@ -61,6 +61,7 @@ PROVIDER = Provider(
     replaces=["rocm"],
     requires={"gpu.vendor": "amd"},
     needs="an AMD GPU",
+    hardware=("gpu", "amd"),
     options=OPTIONS,
     device_option="device_id",
     cache_options=lambda folder: {"migraphx_model_cache_dir": folder},

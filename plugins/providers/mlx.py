@@ -15,6 +15,7 @@ PROVIDER = Provider(
     wheel=Wheel(distribution="onnxruntime-ep-mlx", module="onnxruntime_ep_mlx", locator="library_path"),
     requires={"os.name": "macos", "cpu.arch": "aarch64"},
     needs="a Mac with Apple silicon",
+    hardware=("gpu", "apple"),
     one_thread=True,
     precision_hint=f"MLX may use TF32 unless the process starts with {_TF32_SWITCH}=0",
     libraries=lambda: {_TF32_SWITCH: os.environ.get(_TF32_SWITCH)},

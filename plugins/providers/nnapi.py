@@ -23,6 +23,7 @@ PROVIDER = Provider(
     install="no pip wheel has it; use onnxruntime-android, or Termux's python-onnxruntime",
     requires={"any": [{"os.name": "android"}, {"android.api_level": {"gte": 1}}]},
     needs="Android",
+    hardware=("npu", "dsp", "android"),
     flags=FLAGS,
     conflicts=[("CPU_DISABLED", "CPU_ONLY")],
     static_shapes=True,

@@ -133,6 +133,7 @@ PROVIDER = Provider(
     wheel=Wheel(distribution="onnxruntime-ep-openvino", module="onnxruntime_ep_openvino", min_ort="1.23"),
     requires={"cpu.arch": "x86_64"},
     needs="Intel hardware (on other x86-64 CPUs, use the onnxruntime-openvino build instead)",
+    hardware=("gpu", "npu", "intel"),
     options=OPTIONS,
     booleans=("false", "true"),
     compiled="context",

@@ -124,6 +124,7 @@ PROVIDER = Provider(
         ]
     },
     needs="a Qualcomm chip, or an x86-64 CPU to emulate one",
+    hardware=("npu", "dsp", "htp", "hexagon", "qualcomm"),
     options=OPTIONS,
     conflicts=[
         ("backend_type", "backend_path"),

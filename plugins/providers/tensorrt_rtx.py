@@ -80,6 +80,7 @@ def provider() -> Provider:
         wheel=Wheel(distribution=installed, module=_MODULE, min_ort="1.24"),
         requires={"all": [NVIDIA["requires"], capable]},
         needs="a visible NVIDIA GPU of compute capability 8.6, 8.9, or 12.0 and up",
+        hardware=("gpu", "nvidia"),
         options=OPTIONS,
         preload=_preload,
         compiled="context",

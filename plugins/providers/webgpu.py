@@ -56,6 +56,7 @@ PROVIDER = Provider(
     install="pip install onnxruntime-ep-webgpu",
     wheel=Wheel(distribution="onnxruntime-ep-webgpu", module="onnxruntime_ep_webgpu", min_ort="1.24.4"),
     needs="a GPU with a Vulkan, Metal or Direct3D 12 driver (on Linux, libvulkan.so.1 too)",
+    hardware=("gpu", "vulkan"),
     options=OPTIONS,
     config_prefix="ep.webgpuexecutionprovider.",
     session={"enable_mem_pattern": False, "execution_mode": "sequential"},

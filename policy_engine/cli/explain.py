@@ -113,12 +113,24 @@ def _show(explanation: Explanation) -> None:
     for excluded in plan.excluded:
         reason = _described(excluded.reason, about.get(excluded.candidate))
         candidates.add_row(plain(excluded.candidate), plain(excluded.status, "red"), reason)
+    for why, providers in _other_denies(explanation).items():
+        candidates.add_row(plain(", ".join(providers)), plain("denied", "red"), plain(why))
     for table in (rules, candidates):
         if table.row_count:
             screen.print(table)
             screen.line()
     for sentence in _procedure(plan):
         screen.print(plain(sentence))
+
+
+def _other_denies(explanation: Explanation) -> dict[str, list[str]]:
+    """Return, by reason, the denied providers that the rule does not ask for."""
+    shown = {excluded.provider for excluded in explanation.plan.excluded}
+    providers: dict[str, list[str]] = {}
+    for provider, reason in explanation.denied.items():
+        if provider not in shown:
+            providers.setdefault(reason, []).append(provider)
+    return providers
 
 
 def _described(text: str, description: str | None) -> Text:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from policy_engine.policy.matcher import describe, matches, why_not
-from policy_engine.policy.planner import make_plan, names_in
+from policy_engine.policy.planner import denied_providers, make_plan, names_in
 from policy_engine.policy.types import Policy, Rule
 from policy_engine.types.declarations import Facts, Vocabulary
 from policy_engine.types.plan import Plan
@@ -27,6 +27,7 @@ class Explanation(NamedTuple):
     rules: tuple[RuleVerdict, ...]
     plan: Plan
     descriptions: dict[str, str]  # of the plan's candidates that have one, the excluded too
+    denied: dict[str, str]  # the reason for each provider that is denied here, preferred or not
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -34,6 +35,7 @@ class Explanation(NamedTuple):
             "rule": self.plan.rule,
             "candidates": [candidate.name for candidate in self.plan.candidates],
             "descriptions": self.descriptions,
+            "denied": self.denied,
             "rules": [verdict._asdict() for verdict in self.rules],
             "plan": self.plan.to_dict(),
         }
@@ -48,7 +50,7 @@ def explain(policy: Policy, facts: Facts, vocabulary: Vocabulary) -> Explanation
         if name in names and definition.description
     }
     verdicts = tuple(_verdict(rule, facts, plan.rule) for rule in policy.rules)
-    return Explanation(policy.root, verdicts, plan, described)
+    return Explanation(policy.root, verdicts, plan, described, denied_providers(policy, facts))
 
 
 def _verdict(rule: Rule, facts: Facts, winner: str | None) -> RuleVerdict:

@@ -7,7 +7,7 @@ from policy_engine.policy.matcher import matches, why_not
 from policy_engine.policy.parser.conditions import read_match
 from policy_engine.policy.parser.nodes import from_python, start_of
 from policy_engine.policy.parser.reader import Reader
-from policy_engine.policy.problems import quote, suggest
+from policy_engine.policy.problems import quote, suggest_runner
 from policy_engine.policy.types import AUTO, Condition, FactTest, Group, Policy, Rule, tests_in
 from policy_engine.types.declarations import CPU, Facts, Provider, Vocabulary
 from policy_engine.types.plan import Candidate, Exclusion, Measure, Plan
@@ -78,9 +78,21 @@ def forced_plan(policy: Policy, name: str, facts: Facts, vocabulary: Vocabulary)
     """The operator's override: that one candidate, unless it is denied or unavailable."""
     candidate = _candidate(policy, name.strip().lower(), vocabulary)
     if candidate is None:
-        known = [*policy.candidates, *vocabulary.providers]
-        raise PolicyError(f"cannot force the unknown candidate {quote(name)}", suggest(name, known))
+        help = suggest_runner(name, [*policy.candidates, *vocabulary.providers], vocabulary.providers)
+        raise PolicyError(f"cannot force the unknown candidate {quote(name)}", help)
     return _Device(policy, facts, vocabulary).plan(Plan(None, (), on_failure="error"), [candidate])
+
+
+def denied_providers(policy: Policy, facts: Facts) -> dict[str, str]:
+    """The providers that are denied on a device, whichever rule it gets, each with the first reason."""
+    denied: dict[str, str] = {}
+    for deny in policy.denies:
+        if not deny.damaged and matches(deny.match, facts):
+            origin = f"{deny.id}, see {deny.source}" if deny.source else deny.id
+            reason = f"{deny.reason} (deny {origin})" if deny.reason else f"denied by {origin}"
+            for provider in deny.providers:
+                denied.setdefault(provider.text, reason)
+    return denied
 
 
 def _candidate(policy: Policy, name: str, vocabulary: Vocabulary) -> Candidate | None:
@@ -95,13 +107,7 @@ class _Device:
     def __init__(self, policy: Policy, facts: Facts, vocabulary: Vocabulary) -> None:
         self._facts = facts
         self._vocabulary = vocabulary
-        self._denied: dict[str, str] = {}
-        for deny in policy.denies:
-            if not deny.damaged and matches(deny.match, facts):
-                origin = f"{deny.id}, see {deny.source}" if deny.source else deny.id
-                reason = f"{deny.reason} (deny {origin})" if deny.reason else f"denied by {origin}"
-                for provider in deny.providers:
-                    self._denied.setdefault(provider.text, reason)
+        self._denied = denied_providers(policy, facts)
 
     def plan(self, terms: Plan, candidates: list[Candidate]) -> Plan:
         verdicts = [(candidate, self._exclusion(candidate)) for candidate in candidates]

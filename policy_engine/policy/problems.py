@@ -1,14 +1,27 @@
 """What can be wrong in a policy or facts file, and the nearest name to suggest."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from policy_engine.errors import PolicyError, Span
+from policy_engine.types.declarations import Provider
 
 Severity = Literal["error", "warning"]
 
 MOST_NAMES_LISTED = 12
+# Words that look alike and mean other things. A name is never suggested for one with its rival.
+_RIVALS = (
+    "min|max",
+    "[a-z]pu",
+    "(?:en|dis)able",
+    "(?:in|ex)clude",
+    "(?:in|out)put",
+    "int(?:er|ra)",
+    "[lg](?:te?|e)",
+    "[0-9]+",
+)
+_NEGATIONS = ("no", "not", "non", "never", "without", "disable", "disabled")
 
 
 class Problem(NamedTuple):
@@ -53,11 +66,29 @@ def quote(text: str) -> str:
 
 
 def nearest(word: str, names: Iterable[str], likeness: float = 0.6) -> str | None:
+    """The name that a word is most like, unless that would change its meaning."""
     import difflib  # only mistakes pay for it
 
-    spellings = {name.lower(): name for name in names}
-    found = difflib.get_close_matches(word[:100].lower(), spellings, n=1, cutoff=likeness)
-    return spellings[found[0]] if found else None
+    word, spellings = word[:100].lower(), {name.lower(): name for name in names}
+    found = difflib.get_close_matches(word, spellings, n=1, cutoff=likeness)
+    return spellings[found[0]] if found and not _contradicts(word, found[0]) else None
+
+
+def _contradicts(word: str, name: str) -> bool:
+    import difflib
+
+    typed, offered = (set(re.findall("[a-z]+|[0-9]+", text.replace("imum", ""))) for text in (word, name))
+    lost, gained = typed - offered, offered - typed
+    for rivals in _RIVALS:
+        ours, theirs = ([part for part in parts if re.fullmatch(rivals, part)] for parts in (lost, gained))
+        if ours and theirs:
+            return True
+    # A negation may only come or go as the repair of its own spelling.
+    return any(
+        part in _NEGATIONS and not difflib.get_close_matches(part, others, cutoff=0.75)
+        for parts, others in ((lost, gained), (gained, lost))
+        for part in parts
+    )
 
 
 def suggest(word: str, names: Iterable[str]) -> str | None:
@@ -66,3 +97,9 @@ def suggest(word: str, names: Iterable[str]) -> str | None:
     if name := nearest(word, known):
         return f"did you mean {name!r}?"
     return f"choose from: {', '.join(known)}" if 0 < len(known) <= MOST_NAMES_LISTED else None
+
+
+def suggest_runner(word: str, names: Collection[str], providers: Mapping[str, Provider]) -> str | None:
+    """Help for a wrong provider or candidate, which is often the name of its hardware."""
+    fitting = sorted(name for name, provider in providers.items() if word.lower() in provider.hardware)
+    return f"name the provider for that hardware: {', '.join(fitting)}" if fitting else suggest(word, names)

@@ -125,6 +125,7 @@ class Provider:
     attached: Callable[[Any, Mapping[str, str]], None] | None = None
     requires: Mapping[str, Any] | None = None  # the device that it needs, written as a policy's `match`
     needs: str = ""  # the same in words: "an NVIDIA GPU"
+    hardware: Sequence[str] = ()  # what people write in place of its name, such as "gpu", in lower case
     emulated_on: str = ""  # the `cpu.arch` on which it only emulates its device, so `profile` never offers it
     on_cpu: bool = False  # it shares the CPU provider's hardware, so coverage limits do not apply
     static_shapes: bool = False  # it takes no node whose shapes are open

@@ -77,7 +77,9 @@ def _service_line(service: Service) -> Iterator[Finding]:
             "armnn-no-backend", f"{place} has no -c, so the driver exits", "add -c GpuAcc,CpuAcc", "error"
         )
     for backend in backends:
-        if (meant := _nearest(backend, driver.BACKENDS)) and meant != backend:
+        # NpuAcc is another vendor's backend, and no slip for CpuAcc.
+        alike = [known for known in driver.BACKENDS if known[0].lower() == backend[:1].lower()]
+        if (meant := _nearest(backend, alike)) and meant != backend:
             yield Finding(
                 "armnn-no-backend", f"{place} names the backend {backend}", f"write {meant}", "error"
             )

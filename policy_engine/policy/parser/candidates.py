@@ -12,7 +12,7 @@ from policy_engine.policy.parser import scalars, session_settings
 from policy_engine.policy.parser.nodes import Items, Node, Table, Text
 from policy_engine.policy.parser.reader import Reader
 from policy_engine.policy.parser.scalars import Field
-from policy_engine.policy.parser.terms import read_accuracy
+from policy_engine.policy.parser.terms import ACCURACY, read_accuracy
 from policy_engine.policy.problems import Invalid, quote
 from policy_engine.policy.types import Definition, Name
 from policy_engine.types.declarations import CPU, Option, Provider, Scalar
@@ -39,7 +39,7 @@ _JSON_LITERAL = r"true|false|null|-?(0|[1-9][0-9]{0,18})(\.[0-9]+)?([eE][-+]?[0-
 
 def read_candidate(reader: Reader, key: Text, node: Node) -> Definition | None:
     """The definition, without its chain. None where its provider is unknown."""
-    fields = reader.declared(node, CANDIDATE)
+    fields = reader.declared(node, CANDIDATE, {"accuracy": ACCURACY, "session": session_settings.ATTRIBUTES})
     description = reader.scalar(fields.pop("description", None), str.strip) or ""
     spans = {name: value.span for name, value in fields.items()}
     session = _session(reader, fields.get("session"), spans)

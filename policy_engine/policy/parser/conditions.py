@@ -1,5 +1,6 @@
 """Reads a `match`."""
 
+import re
 from functools import partial
 
 from policy_engine.errors import Span
@@ -7,6 +8,7 @@ from policy_engine.policy.parser import scalars
 from policy_engine.policy.parser.nodes import Items, Node, Table, Text
 from policy_engine.policy.parser.reader import Reader
 from policy_engine.policy.parser.scalars import Field
+from policy_engine.policy.problems import quote, suggest
 from policy_engine.policy.types import Condition, FactTest, Group
 from policy_engine.policy.values import trim
 from policy_engine.types.declarations import Fact, Scalar
@@ -32,6 +34,19 @@ _OPERATORS_BY_TYPE = {
     "bool": ("eq", "in", "exists"),
     "set": ("contains", "exists"),
 }
+_OTHER_WORDS = {
+    "eq": "= == is equal equals",
+    "in": "any any_of one_of oneof",
+    "lt": "< below under less less_than",
+    "lte": "<= le leq max at_most",
+    "gt": "> above over greater greater_than",
+    "gte": ">= ge geq min at_least",
+    "glob": "like match matches regex pattern prefix startswith starts_with endswith ends_with",
+    "contains": "has include includes",
+}
+_NEGATED = r"n(e|eq|in)$|!|<>|not|is_?not|exc(ept|lude)|without|lacks"
+_JOINS = {"and": "all", "or": "any", "unless": "not", "except": "not", "exclude": "not"}
+_BESIDE_MATCH = ("prefer", "measure", "require", "on_failure", "description", "providers", "reason", "source")
 _KINDS = {"text": "text", "int": "a number", "float": "a number", "version": "a version"}
 _KINDS |= {"bool": "true or false", "set": "a set"}
 
@@ -43,6 +58,8 @@ def read_match(reader: Reader, node: Node | None, owner: Span) -> tuple[Conditio
     if isinstance(node, Text) and (node.is_null or node.text.lower() in _EVERY_DEVICE):
         found = "nothing" if node.is_null else repr(node.text)
         help = "to match every device, leave `match` out"
+        if node.is_null:
+            help = "indent its facts under it; only an entry for every device has no `match`"
         reader.report("wrong-type", node.span, f"expected a map, found {found}", help)
         return Group("all", (), node.span), True
     before = len(reader.problems)
@@ -57,9 +74,32 @@ def _condition(reader: Reader, node: Node) -> Condition:
         elif name in ("all", "any"):
             nested = tuple(_condition(reader, item) for item in reader.items(value, allow_empty=False))
             parts.append(Group("all" if name == "all" else "any", nested, key.span))
-        elif fact := reader.fact(key):
+        elif fact := reader.fact(key, _misplaced(name, value)):
             parts += _tests(reader, fact, key, value)
     return parts[0] if len(parts) == 1 else Group("all", tuple(parts), node.span)
+
+
+def _misplaced(name: str, value: Node) -> str | None:
+    """Return the help for a key that is not meant as a fact."""
+    if name in OPERATORS:
+        return "indent it under its fact"
+    if name in _BESIDE_MATCH:
+        return "indent it as far as `match:`, and no further"
+    if name in _JOINS:
+        return f"use {_JOINS[name]!r}"
+    if isinstance(value, Text) and value.is_null and "." not in name:  # as in {label.site: fra, ams}
+        return "put a fact's several values in [brackets]"
+    return None
+
+
+def _operator_meant(fact: Fact, word: str) -> str | None:
+    allowed = _OPERATORS_BY_TYPE[fact.type]
+    if re.match(_NEGATED, word):
+        return f"put the test under `not`, as in not: {{{fact.name}: ...}}"
+    meant = next((name for name, words in _OTHER_WORDS.items() if word in words.split()), None)
+    if meant is None:
+        return suggest(word, allowed)
+    return f"use {meant!r}" if meant in allowed else f"use {', '.join(allowed)}"
 
 
 def _tests(reader: Reader, fact: Fact, key: Text, node: Node) -> list[FactTest]:
@@ -77,7 +117,8 @@ def _tests(reader: Reader, fact: Fact, key: Text, node: Node) -> list[FactTest]:
         if operator in OPERATORS:
             tests += _apply(reader, fact, operator, operand, word.span, implied=False)
         else:
-            reader.unknown("operator", word.text, word.span, _OPERATORS_BY_TYPE[fact.type])
+            message = f"unknown operator {quote(word.text)}"
+            reader.report("unknown-operator", word.span, message, _operator_meant(fact, operator))
     return tests
 
 

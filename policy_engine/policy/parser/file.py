@@ -10,7 +10,7 @@ from policy_engine.policy.parser.conditions import read_match
 from policy_engine.policy.parser.nodes import Items, Node, Table, Text
 from policy_engine.policy.parser.reader import Reader
 from policy_engine.policy.parser.scalars import Field
-from policy_engine.policy.parser.terms import TERMS, Terms, read_terms
+from policy_engine.policy.parser.terms import INSIDE_TERMS, TERMS, Terms, read_terms
 from policy_engine.policy.problems import Invalid, quote
 from policy_engine.policy.types import Definition, Deny, Name, Rule
 from policy_engine.types.declarations import CPU
@@ -46,6 +46,7 @@ class PolicyFile:
     candidates: list[tuple[Name, Definition | None]] = field(default_factory=list)
     rules: list[Rule] = field(default_factory=list)
     denies: list[Deny] = field(default_factory=list)
+    strays: list[Text] = field(default_factory=list)  # what its denies name that is no provider
     complete: bool = True  # no section was lost to a misspelt key or a wrong type
 
 
@@ -62,10 +63,9 @@ def read_file(reader: Reader, root: Node) -> PolicyFile:
     for name, (key, node) in reader.entries(fields.get("candidates")).items():
         reader.scalar(key, _candidate_name)
         file.candidates.append((Name(name, key.span), read_candidate(reader, key, node)))
-    defaults = read_terms(reader, reader.fields(fields.get("defaults"), TERMS), Terms())
+    defaults = read_terms(reader, reader.fields(fields.get("defaults"), TERMS, inner=INSIDE_TERMS), Terms())
     file.rules = [_rule(reader, node, defaults) for node in reader.items(fields.get("rules"))]
-    provider_of = {name.text: entry.candidate.provider for name, entry in file.candidates if entry}
-    file.denies = [_deny(reader, node, provider_of) for node in reader.items(fields.get("deny"))]
+    file.denies = [_deny(reader, node, file.strays) for node in reader.items(fields.get("deny"))]
     file.complete = (
         isinstance(root, Table)
         and len(fields) == len(root.entries) + len(root.repeats)
@@ -108,7 +108,7 @@ def _may_have_lost_match(node: Node, fields: dict[str, Node]) -> bool:
 
 
 def _rule(reader: Reader, node: Node, defaults: Terms) -> Rule:
-    fields = reader.declared(node, RULE)
+    fields = reader.declared(node, RULE, INSIDE_TERMS)
     identifier, span = _identify(reader, node, fields)
     match, damaged = read_match(reader, fields.get("match"), span)
     prefer: dict[str, Name] = {}
@@ -128,7 +128,7 @@ def _rule(reader: Reader, node: Node, defaults: Terms) -> Rule:
     )
 
 
-def _deny(reader: Reader, node: Node, provider_of: dict[str, str]) -> Deny:
+def _deny(reader: Reader, node: Node, strays: list[Text]) -> Deny:
     fields = reader.declared(node, DENY)
     identifier, span = _identify(reader, node, fields)
     match, damaged = read_match(reader, fields.get("match"), span)
@@ -141,11 +141,8 @@ def _deny(reader: Reader, node: Node, provider_of: dict[str, str]) -> Deny:
             providers += [Name(other, text.span) for other in sorted(known) if other != CPU]
         elif name in known:
             providers.append(Name(name, text.span))
-        elif name in provider_of:
-            message = f"{quote(text.text)} is a candidate, and a deny names providers"
-            reader.report("unknown-provider", text.span, message, f"use {provider_of[name]!r}")
         else:
-            reader.unknown_runner("provider", text.text, text.span, known)
+            strays.append(text)
     reason = reader.scalar(fields.get("reason"), str.strip) or ""
     source = reader.scalar(fields.get("source"), str.strip) or ""
     damaged = damaged or _may_have_lost_match(node, fields)

@@ -11,7 +11,7 @@ from policy_engine.policy.parser.reader import Reader
 from policy_engine.policy.problems import Invalid, Problem, is_silenced, quote
 from policy_engine.policy.sources import BUILTIN, KNOWN_ISSUES, read_source, resolve_include
 from policy_engine.policy.types import AUTO, Definition, Deny, Name, Policy, Rule
-from policy_engine.types.declarations import Vocabulary
+from policy_engine.types.declarations import CPU, Vocabulary
 
 Read = Callable[[str], bytes]
 
@@ -47,6 +47,7 @@ class _Loader:
         ):
             self._include((self._root,), KNOWN_ISSUES, start_of(self._root))
         candidates = self._candidates()
+        self._report_strays(candidates)
         rules = tuple(rule for file in self._files.values() for rule in file.rules)
         denies = tuple(deny for file in self._files.values() for deny in file.denies)
         self._check_ids((*rules, *denies))
@@ -139,6 +140,18 @@ class _Loader:
         for name in names:
             if name.text not in known and self._complete:
                 self._reader.unknown_runner("candidate", name.text, name.span, known)
+
+    def _report_strays(self, candidates: dict[str, Definition]) -> None:
+        """The CPU is never offered: a deny of it takes the fallback away."""
+        offered = self._reader.vocabulary.providers.keys() - {CPU}
+        for text in (text for file in self._files.values() for text in file.strays):
+            if (named := candidates.get(text.text.lower())) is None:
+                self._reader.unknown_runner("provider", text.text, text.span, offered)
+                continue
+            provider = named.candidate.provider
+            fix = "write a rule that does not prefer it" if provider == CPU else f"use {provider!r}"
+            message = f"{quote(text.text)} is a candidate, and a deny names providers"
+            self._reader.report("unknown-provider", text.span, message, fix)
 
     def _check_ids(self, entries: tuple[Rule | Deny, ...]) -> None:
         places: dict[str, Span] = {}

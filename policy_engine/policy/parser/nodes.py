@@ -24,6 +24,8 @@ _JSON_TOKEN = r'"[^"\\]*(?:\\.[^"\\]*)*+"|[\[\]{}]|[^\s,:\[\]{}]+'
 _TOO_DEEP = f"this is nested more than {MAX_DEPTH} deep"
 _FLATTEN = "flatten it, or check for a bracket that is not closed"
 _QUOTE_IT = "put quotes around text that begins with a sign such as *, &, ! or %"
+_FILL_IN = "a policy expands no variables, so fill it in before deploying"
+_NEGATE = "to negate a test, put it under `not`; put quotes around text that does begin with !"
 
 
 @dataclass(slots=True)
@@ -177,7 +179,8 @@ class _Builder:
             return self._alias(event.anchor, span, depth)
         if event.tag is not None and event.tag not in _HARMLESS_TAGS:
             self._refuse_comparison(span)
-            raise Invalid("yaml-tag", f"the YAML tag {quote(event.tag)} has no meaning here", _QUOTE_IT, span)
+            help = _NEGATE if event.tag.startswith("!") else _QUOTE_IT
+            raise Invalid("yaml-tag", f"the YAML tag {quote(event.tag)} has no meaning here", help, span)
         if event.anchor is None:
             return self._content(event, span, depth)
         self._anchors.pop(event.anchor, None)
@@ -212,9 +215,9 @@ class _Builder:
         while type(event := self._next()) is not yaml.MappingEndEvent:
             key = self._node(event, depth)
             if not isinstance(key, Text):
-                raise Invalid(
-                    "wrong-type", "a key must be text, not a list or a map", "put quotes around it", key.span
-                )
+                is_template = re.search(r"\{\{.*\}\}", key.span.source)
+                help = _FILL_IN if is_template else "put quotes around it"
+                raise Invalid("wrong-type", "a key must be text, not a list or a map", help, key.span)
             value = self._node(self._next(), depth)
             if key.text == "<<" and key.plain:
                 if merged is not None:

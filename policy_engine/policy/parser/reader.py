@@ -16,6 +16,7 @@ from policy_engine.policy.problems import (
     nearest,
     quote,
     suggest,
+    suggest_runner,
 )
 from policy_engine.policy.sources import is_pipe, named_file, read_source
 from policy_engine.policy.values import label_fact, trim
@@ -68,7 +69,9 @@ class Reader:
                 fix = f"use the short name {provider.name!r}"
                 self.report(f"unknown-{kind}", span, f"unknown {kind} {quote(word)}", fix)
                 return
-        self.unknown(kind, word, span, names)
+        self._suggestion_budget -= len(names)
+        help = suggest_runner(word, names, self.vocabulary.providers) if self._suggestion_budget > 0 else None
+        self.report(f"unknown-{kind}", span, f"unknown {kind} {quote(word)}", help)
 
     def entries(self, node: Node | None) -> Mapping[str, tuple[Text, Node]]:
         """A map's entries, by their keys in lower case. Here and below, None is a key left out."""
@@ -86,14 +89,21 @@ class Reader:
         return node.entries
 
     def fields(
-        self, node: Node | None, keys: Collection[str], required: Collection[str] = ()
+        self,
+        node: Node | None,
+        keys: Collection[str],
+        required: Collection[str] = (),
+        inner: Mapping[str, Collection[str]] = {},
     ) -> dict[str, Node]:
-        """The values of a map whose keys are fixed."""
+        """The values of a map whose keys are fixed. `inner` has the keys that belong under some of those."""
         found = {}
         strays = []
         for name, (key, value) in self.entries(node).items():
             if name in keys:
                 found[name] = value
+            elif home := self._home_of(name, keys, inner):
+                fix = f"indent it under `{home}:`"
+                self.report("unknown-key", key.span, f"{quote(key.text)} does not belong here", fix)
             elif (meant := _SYNONYMS.get(name, name)) in keys:
                 self.report("unknown-key", key.span, f"unknown key {quote(key.text)}", f"use {meant!r}")
                 strays.append(meant)
@@ -111,9 +121,16 @@ class Reader:
                 self.report("missing-key", node.span, f"the key {name!r} is missing", fix)
         return found
 
-    def declared(self, node: Node | None, fields: Mapping[str, Field]) -> dict[str, Node]:
+    def _home_of(self, name: str, keys: Collection[str], inner: Mapping[str, Collection[str]]) -> str | None:
+        if name in self._facts or name.startswith("label."):
+            return next((key for key in ("match", "facts") if key in keys), None)
+        return next((key for key, names in inner.items() if name in names), None)
+
+    def declared(
+        self, node: Node | None, fields: Mapping[str, Field], inner: Mapping[str, Collection[str]] = {}
+    ) -> dict[str, Node]:
         """The values of a map whose keys are declared."""
-        return self.fields(node, fields, [key for key, field in fields.items() if field.required])
+        return self.fields(node, fields, [key for key, field in fields.items() if field.required], inner)
 
     def values(self, written: Mapping[str, Node], fields: Mapping[str, Field]) -> dict[str, Any]:
         """The sound values of those keys that are declared as scalars."""
@@ -155,13 +172,14 @@ class Reader:
         """A scalar of one of SCALAR_TYPES, within `choices`, `low` and `high`; or None."""
         return self.scalar(node, Field(type, **limits).parse)
 
-    def fact(self, key: Text) -> Fact | None:
+    def fact(self, key: Text, help: str | None = None) -> Fact | None:
         name = key.text.lower()
         if name in self._facts:
             return self._facts[name]
         if trim(name).startswith("label.") and (label := label_fact(name)) != "label.":
             return self._facts.setdefault(label, Fact(label, "text"))
-        self.report("unknown-fact", key.span, f"unknown fact {quote(key.text)}", self._fact_meant(name))
+        message = f"unknown fact {quote(key.text)}"
+        self.report("unknown-fact", key.span, message, help or self._fact_meant(name))
         return None
 
     def _fact_meant(self, name: str) -> str:
@@ -185,7 +203,9 @@ class Reader:
             return
         if isinstance(node, Text):
             found = "nothing" if node.is_null else quote(node.text)
-            help = "give it a value, or remove the key" if node.is_null else help
+            if node.is_null:
+                fill = "indent its entries under it" if wanted == "a map" else "give it a value"
+                help = f"{fill}, or remove the key"
         else:
             found = "a list" if isinstance(node, Items) else "a map"
         self.report(

@@ -48,6 +48,7 @@ ACCURACY = {
     "ignore_padding": Field("bool", "Whether positions that the attention mask hides may hold anything."),
     "outputs": Field("some_names", "The outputs that the bound is for. The others need only the right form."),
 }
+INSIDE_TERMS = {"measure": MEASURE, "require": REQUIRE}
 _METRIC = Field("number", low=-math.inf)
 
 
@@ -70,7 +71,7 @@ def read_terms(reader: Reader, fields: Mapping[str, Node], inherited: Terms) -> 
         written = reader.declared(node, MEASURE)
         measure = measure._replace(enabled=True, **reader.values(written, MEASURE))
         spans |= {f"measure.{key}": value.span for key, value in written.items()}
-    if written := reader.declared(fields.get("require"), REQUIRE):
+    if written := reader.declared(fields.get("require"), REQUIRE, {"accuracy": ACCURACY}):
         require = require._replace(**reader.values(written, REQUIRE))
         if "accuracy" in written:
             require = require._replace(accuracy=read_accuracy(reader, written["accuracy"], require.accuracy))
