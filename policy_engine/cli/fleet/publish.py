@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +20,7 @@ from policy_engine.policy.types import tests_in
 from policy_engine.registry.plugins import Registry, load_registry
 from policy_engine.review.cases import find_suites, load_suite, run_suite
 from policy_engine.review.lint.linter import check_policy
+from policy_engine.review.lint.values import check_test
 
 if TYPE_CHECKING:
     from policy_engine.fleet.publisher import Publisher
@@ -42,8 +42,8 @@ def _parse_matches(_: click.Context, __: click.Parameter, written: tuple[str, ..
                 raise click.BadParameter(
                     f"{test.fact.name} cannot choose hosts: of its models, a host knows only model.name"
                 )
-            if test.fact.name == "model.name" and re.search(r"\.(onnx|ort)\b", str(test.value)):
-                print_warning(f"{text} may choose no host: model.name is a file's stem, without its suffix")
+            for finding in check_test(test, load_registry().vocabulary):
+                print_warning(f"{text} may choose no host: {finding.message}; {finding.help}")
         matches.append(text)
     return matches
 

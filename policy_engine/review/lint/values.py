@@ -11,10 +11,11 @@ from policy_engine.policy.parser.nodes import Node, Table, start_of
 from policy_engine.policy.parser.reader import Reader
 from policy_engine.policy.planner import INSTALLED
 from policy_engine.policy.problems import quote, suggest
-from policy_engine.policy.types import Policy, tests_in
+from policy_engine.policy.types import FactTest, Policy, tests_in
 from policy_engine.policy.values import trim
 from policy_engine.registry.hooks import Finding
 from policy_engine.review.analysis.domains import WILDCARD, operands
+from policy_engine.review.lint.slips import slip_in
 from policy_engine.types.declarations import Fact, Facts, Vocabulary
 
 _LONGEST_VALUE = 200  # of those that are looked into
@@ -25,13 +26,24 @@ _MOST_SAMPLES = 256
 def impossible_values(policy: Policy, vocabulary: Vocabulary) -> Iterator[Finding]:
     for condition in policy.conditions:
         for test in tests_in(condition):
-            for value in map(str, operands(test)) if test.operator != "exists" else ():
-                if test.operator == "glob" and re.search(WILDCARD, value):
-                    yield from _check_glob(test.fact, value, test.span)
-                elif re.search(r"[*?]", value) and value not in test.fact.values:
-                    yield _literal_wildcard(test.fact, value, test.span)
-                else:
-                    yield from check_value(test.fact, value, test.span, vocabulary)
+            yield from check_test(test, vocabulary)
+
+
+def check_test(test: FactTest, vocabulary: Vocabulary) -> Iterator[Finding]:
+    """Yield a finding for each of a test's values that no device has."""
+    fact, span, is_glob = test.fact, test.span, test.operator == "glob"
+    for value in map(str, operands(test)) if test.operator != "exists" else ():
+        if value in fact.values:
+            continue
+        if len(value) <= _LONGEST_VALUE and (slip := slip_in(fact.name, value, is_glob)):
+            message = f"{fact.name} will not match {quote(value)}, since {slip.cause}"
+            yield Finding("impossible-value", message, slip.help, span=span)
+        elif is_glob and re.search(WILDCARD, value):
+            yield from _check_glob(fact, value, span)
+        elif re.search(r"[*?]", value):
+            yield _literal_wildcard(fact, value, span)
+        else:
+            yield from check_value(fact, value, span, vocabulary)
 
 
 def check_facts(facts: Facts, vocabulary: Vocabulary, node: Node | None = None) -> Iterator[Finding]:

@@ -1,0 +1,63 @@
+"""Slips of writing that turn a test's text into one that no device has. Pure."""
+
+import re
+import unicodedata
+from typing import NamedTuple
+
+from policy_engine.policy.problems import quote
+from policy_engine.policy.values import trim
+
+_QUOTES = "'\"`\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb"
+_VARIABLE = r"\$\{.*\}|\$\(.*\)|\$[a-z_]|\{\{.*\}\}|\{%.*%\}|^%\w+%$|^<[\w -]+>$"
+_MODEL_SUFFIX = r"\.(onnx|ort)$"
+_SEPARATOR = r"\s*[,;|]\s*|\s+or\s+"
+# What follows a comma in the names of real devices: "Qualcomm Technologies, Inc".
+_COMPANY = r"(inc|ltd|llc|co|corp|limited|gmbh)\b"
+
+
+class Slip(NamedTuple):
+    cause: str  # worded to follow "since"
+    help: str
+
+
+def slip_in(fact: str, text: str, is_glob: bool = False) -> Slip | None:
+    """Return what is amiss with the text that a fact is compared to. It is in lower case."""
+    if re.search(_VARIABLE, text):
+        return Slip("a policy expands no variables", "write the value itself, or fill it in before deploying")
+    if text and (text[0] in _QUOTES or text[-1] in _QUOTES[2:]):
+        bare = quote(text.strip(_QUOTES))
+        return Slip("the quotes are part of the text", f"write {bare}, in one pair of straight quotes")
+    if (tidy := _without_stray_space(text)) != text:
+        return Slip("it has stray white space", f"write {quote(tidy)}")
+    if found := re.fullmatch(r"(?:!=?\s*|not\s+(?!specified|available|applicable))(.+)", text):
+        return Slip("a value cannot negate a test", f"write not: {{{fact}: {found[1]}}}")
+    if text.startswith("^") or text.endswith("$"):
+        return Slip("a value is no regular expression", "write the whole text, or a `glob` with * and ?")
+    if len(members := _members(fact, text, is_glob)) > 1:
+        listed = "write one `glob` for each, under `any`" if is_glob else f"write [{', '.join(members)}]"
+        return Slip("it is one text, not a list", listed)
+    if fact == "model.name" and (stem := re.sub(_MODEL_SUFFIX, "", re.split(r"[/\\]", text)[-1])) != text:
+        return Slip("a model is named by its file's stem, without folder or suffix", f"write {quote(stem)}")
+    return None
+
+
+def _without_stray_space(text: str) -> str:
+    """Runs of plain spaces stay, as some chips have them in their names."""
+    visible = (letter for letter in trim(text) if unicodedata.category(letter) != "Cf")
+    return re.sub(r"\s", " ", "".join(visible))
+
+
+def _members(fact: str, text: str, is_glob: bool) -> list[str]:
+    """Return the entries of what was meant as a list, or nothing where a real value may look like this."""
+    if not is_glob and re.fullmatch(r"\[.*\]", text):
+        return [member.strip(_QUOTES) for member in re.split(_SEPARATOR, text[1:-1].strip())]
+    members = re.split(_SEPARATOR, text)
+    if not all(members) or any(re.match(_COMPANY, member) for member in members[1:]):
+        return []
+    if fact.startswith("label.") or fact == "model.name":
+        return members
+    # Real ones: "iPhone14,2", "POWER9, altivec supported" and "llvmpipe (LLVM 15, 256 bits)".
+    if re.search(r",\S|\([^)]*[,;|]", text):
+        return []
+    is_words = not any(" " in member for member in members)
+    return members if is_words or len({member.split()[0] for member in members}) == 1 else []
