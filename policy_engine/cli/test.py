@@ -74,8 +74,8 @@ def test(context: click.Context, /, paths: tuple[str, ...], junit: str | None, f
         reached[root] = 100 * (rules - len(missed)) / rules if rules else 100
         passed = sum(not case.failures for case in cases)
         click.echo(
-            f"{printable(files)}: {passed} of {plural(len(cases), 'case')} passed; "
-            f"{rules - len(missed)} of {plural(rules, 'rule')} reached"
+            f"{printable(files)}: {passed:,} of {plural(len(cases), 'case')} passed; "
+            f"{rules - len(missed):,} of {plural(rules, 'rule')} reached"
         )
         for rule in missed:
             place = f"{shown_path(rule.span.file)}:{rule.span.line}"

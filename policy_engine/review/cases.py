@@ -18,18 +18,20 @@ from policy_engine.policy.parser.facts_file import load_facts, read_facts
 from policy_engine.policy.parser.loader import load_policy
 from policy_engine.policy.parser.nodes import Node, Text
 from policy_engine.policy.parser.reader import Reader, read_document
-from policy_engine.policy.planner import make_plan, names_in
+from policy_engine.policy.planner import names_in, plan_for
 from policy_engine.policy.sources import BUILTIN, builtin_path, locate, resolve_include
 from policy_engine.policy.types import Policy, Rule
 from policy_engine.registry.hooks import Finding
 from policy_engine.registry.plugins import Registry
+from policy_engine.review.analysis.finder import Finder
 from policy_engine.review.discovery import CASES, SUFFIXES, cases_under, holds_cases, lists_cases
 from policy_engine.review.lint.values import check_facts
-from policy_engine.types.declarations import CPU, FactValue, Vocabulary
+from policy_engine.types.declarations import CPU, Facts, FactValue, Vocabulary
 from policy_engine.types.plan import Candidate, Exclusion, Plan
 from policy_engine.types.trial import Status, Trial, winner_of
 
 FALLBACK, ERROR = "fallback", "error"
+_EXPECTED = "rule", "candidates", "winner"
 _FIGURES: Mapping[str, Callable[[str], Any]] = {
     **dict.fromkeys(("latency", "p95", "cpu_time", "startup"), scalars.duration),
     "memory": scalars.size,
@@ -90,7 +92,10 @@ def load_suite(path: str, registry: Registry) -> Suite:
         policy = load_policy(
             resolve_include(path, written.text) if written else _beside(path), registry.vocabulary
         )
-        cases = [_case(reader, node, policy, registry) for node in reader.items(fields.get("cases"), False)]
+        rules = {rule.id.lower() for rule in policy.rules}
+        runners = {*policy.candidates, *registry.vocabulary.providers}
+        nodes = reader.items(fields.get("cases"), False)
+        cases = [_case(reader, node, rules, runners, registry) for node in nodes]
     return Suite(path, policy, cases)
 
 
@@ -99,15 +104,15 @@ def _beside(path: str) -> str:
     return next(filter(os.path.exists, names), names[0])
 
 
-def _case(reader: Reader, node: Node, policy: Policy, registry: Registry) -> Case:
-    fields = reader.fields(node, ("name", "facts", "dump", "trials", "expect"), required=("name", "expect"))
-    runners = {*policy.candidates, *reader.vocabulary.providers}
+def _case(reader: Reader, node: Node, rules: set[str], runners: set[str], registry: Registry) -> Case:
+    keys = "name", "facts", "dump", "trials", "expect"
+    fields = reader.fields(node, keys, required=("name", "expect"), inner={"expect": _EXPECTED})
     trials = {}
     for name, (key, entry) in reader.entries(fields.get("trials")).items():
         _known(reader, "candidate", key, runners)
         figures = reader.fields(entry, _FIGURES)
         trials[name] = {figure: reader.scalar(value, _FIGURES[figure]) for figure, value in figures.items()}
-    expect = reader.fields(fields.get("expect"), ("rule", "candidates", "winner"))
+    expect = reader.fields(fields.get("expect"), _EXPECTED)
     if "expect" in fields and not reader.entries(fields["expect"]):
         reader.report(
             "missing-key",
@@ -119,9 +124,7 @@ def _case(reader: Reader, node: Node, policy: Policy, registry: Registry) -> Cas
     if isinstance(rule := expect.get("rule"), Text) and rule.is_null:
         expected["rule"] = None
     elif rule is not None:
-        expected["rule"] = _known(
-            reader, "rule", reader.text(rule), {rule.id.lower() for rule in policy.rules}
-        )
+        expected["rule"] = _known(reader, "rule", reader.text(rule), rules)
     if "candidates" in expect:
         listed = reader.texts(expect["candidates"])
         expected["candidates"] = [_known(reader, "candidate", text, runners) for text in listed]
@@ -165,7 +168,17 @@ class Result(NamedTuple):
 
 
 def run_suite(suite: Suite, vocabulary: Vocabulary) -> list[Result]:
-    return [_run(case, suite.policy, vocabulary) for case in suite.cases]
+    policy = suite.policy
+    rules = Finder([rule.match for rule in policy.rules])
+    denies = Finder([deny.match for deny in policy.denies])
+    by_id = {rule.id.lower(): rule for rule in policy.rules}
+
+    def plan(facts: Facts) -> Plan:
+        rule = next((policy.rules[position] for position in rules.matching(facts)), None)
+        holding = tuple(policy.denies[position] for position in denies.matching(facts))
+        return plan_for(policy._replace(denies=holding), rule, facts, vocabulary)
+
+    return [_run(case, plan(case.facts), by_id, vocabulary) for case in suite.cases]
 
 
 def unreached(policy: Policy, results: Sequence[Result]) -> tuple[list[Rule], int]:
@@ -201,13 +214,13 @@ def xml_text(text: str) -> str:
     return re.sub("[^\t\n -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]", "\ufffd", text)
 
 
-def _run(case: Case, policy: Policy, vocabulary: Vocabulary) -> Result:
-    plan, failures = make_plan(policy, case.facts, vocabulary), []
+def _run(case: Case, plan: Plan, rules: Mapping[str, Rule], vocabulary: Vocabulary) -> Result:
+    failures = []
     wanted, span = case.expected.get("rule", (None, None))
     if span and wanted != (plan.rule and plan.rule.lower()):  # all else would only follow from this
-        missed = (why_not(rule.match, case.facts) for rule in policy.rules if rule.id.lower() == wanted)
+        missed = why_not(rules[wanted].match, case.facts) if wanted else ""
         message = f"{case.name}: expected rule {_show(wanted)}, got {_show(plan.rule)}"
-        why = next(missed, None) or "the first rule that matches wins"
+        why = missed or "the first rule that matches wins"
         return Result(case.name, plan.rule, [Finding("case-failed", message, why, "error", span)])
     if strays := case.trials.keys() - names_in(plan) - {CPU}:
         message = (

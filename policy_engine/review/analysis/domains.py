@@ -35,6 +35,9 @@ class Domain(Protocol):
     def values(self, point: Point) -> Iterator[Choice]:
         """Values to try for a point at which the fact is present."""
 
+    def cells(self, value: Any) -> Point | None:
+        """The cells that a value lies in, or None for one outside them all."""
+
 
 def operands(test: FactTest) -> tuple[Any, ...]:
     return test.value if isinstance(test.value, tuple) else (test.value,)
@@ -66,6 +69,13 @@ class Ordered:
         cell = point[self.variable]
         start, end = self._starts[cell - 1], self._starts[cell] if cell < len(self._starts) else None
         yield self._plain_value(start, end), {self.variable: cell}
+
+    def cells(self, value: Any) -> Point | None:
+        if self._type == "version":
+            if not (numbers := version_tuple(str(value))):
+                return None
+            value = _without_zeros(numbers)
+        return {self.variable: cell} if (cell := bisect_right(self._starts, value)) else None
 
     def _range(self, operand: Any) -> tuple[Any, Any]:
         if self._type == "version":
@@ -102,6 +112,9 @@ class Members:
     def values(self, point: Point) -> Iterator[Choice]:
         members = [variable for variable in point if variable in self._names]
         yield frozenset(map(self._names.__getitem__, members)), dict.fromkeys([self.variable, *members], 1)
+
+    def cells(self, value: Any) -> Point:
+        return dict.fromkeys([self.variable, *filter(None, map(self._members.get, value))], 1)
 
 
 def _without_zeros(version: tuple[int, ...]) -> tuple[int, ...]:
@@ -161,6 +174,9 @@ class Texts:
                 choice for choice in map(self._locate, _extensions(text)) if choice[1][self.variable] == cell
             )
             yield from islice(inside, 8 if self._patterns else 1)
+
+    def cells(self, value: Any) -> Point:
+        return self._locate(str(value).lower())[1]
 
     def _locate(self, text: str) -> Choice:
         if (text, False) in self._numbers:

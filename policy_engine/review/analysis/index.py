@@ -35,13 +35,17 @@ class Index:
         self._needing = lru_cache(_MASKS_AT_HAND)(lambda variable: mask_of(needing.get(variable, [])))
         self._impossible = lru_cache(_MASKS_AT_HAND)(_Sweep.at)
 
-    def last_holding(self, point: Point, end: int, work: Work) -> int | None:
-        """Before `end`. Later rules tend to be wider, so the last one rules out the most."""
+    def possible_at(self, point: Point, end: int) -> int:
+        """The formulas before `end` that no single cell of the point rules out."""
         possible = reduce(or_, map(self._needing, (None, *point))) & ((1 << end) - 1)
         for variable, cell in point.items():
             if possible and variable in self._sweeps:
                 possible ^= possible & self._impossible(self._sweeps[variable], cell)
-        for position in bits(possible):
+        return possible
+
+    def last_holding(self, point: Point, end: int, work: Work) -> int | None:
+        """Before `end`. Later rules tend to be wider, so the last one rules out the most."""
+        for position in bits(self.possible_at(point, end)):
             work.spend()
             if holds(self.formulas[position], point):
                 return position

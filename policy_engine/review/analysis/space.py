@@ -10,6 +10,7 @@ from policy_engine.review.analysis.domains import Domain, Members, Ordered, Text
 from policy_engine.review.analysis.formulas import (
     Formula,
     Point,
+    Variable,
     all_of,
     holds,
     join,
@@ -50,6 +51,20 @@ class Space:
         if condition.operator == "not":
             return negate(self.formula(condition.parts[0]))
         return join(condition.operator == "all", map(self.formula, condition.parts))
+
+    def point_of(self, facts: Facts) -> Point | None:
+        """Where a device lies. None where it has a value outside every cell, or the work limit is spent."""
+        self._work.begin_question()
+        point: dict[Variable, int] = {}
+        for name in facts.keys() & self._domains.keys():
+            try:
+                cells = self._domains[name].cells(facts[name])
+            except Undecided:
+                return None
+            if cells is None:
+                return None
+            point |= cells
+        return point
 
     def find(self, goals: Iterable[Formula], *avoided: Earlier) -> Answer:
         """A device with few facts that meets the goals and nothing that is avoided. Raises Undecided."""
