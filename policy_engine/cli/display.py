@@ -1,6 +1,7 @@
 """Tables and progress. Text reaches rich only through `plain`, so it is never read as markup."""
 
 import errno
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -11,10 +12,16 @@ from rich.text import Text
 
 from policy_engine.cli.messages import printable
 
+_UNFOLDED = 100_000  # columns
+
 
 class Screen(Console):
+    """The output. A pipe gets whole lines for `grep`, unless COLUMNS asks for a width."""
+
     def __init__(self, stderr: bool = False) -> None:
         super().__init__(stderr=stderr, markup=False, emoji=False, highlight=False)
+        if not (self.file.isatty() or os.environ.get("COLUMNS")):
+            self.width = _UNFOLDED
 
     def on_broken_pipe(self) -> None:
         """Leave it to the one error handler; rich would exit with 1, which means that problems were found."""

@@ -24,7 +24,13 @@ from policy_engine.cli.messages import print_error, print_json, print_warning, p
 from policy_engine.cli.tune_options import settled_option
 from policy_engine.resolver.options import LEARNING
 from policy_engine.types.trial import is_rewritten, winner_of
-from policy_engine.wording import PROVISIONAL, SEE_PROFILE, format_duration, name_choice
+from policy_engine.wording import (
+    OBJECTIVES,
+    PROVISIONAL,
+    SEE_PROFILE,
+    format_objective,
+    name_choice,
+)
 
 if TYPE_CHECKING:
     from policy_engine.live.learn import Lesson
@@ -184,13 +190,14 @@ def _to_dict(lesson: "Lesson") -> dict[str, Any]:
 
 def _show(lessons: Sequence["Lesson"]) -> None:
     screen, names = Screen(), Counter(lesson.label for lesson in lessons)
-    table = new_table(
-        "#", "model", "runs", "choice", "latency", "cost", right=("#", "runs", "latency", "cost")
-    )
+    decisions = [lesson.decision.to_dict() if lesson.decision else None for lesson in lessons]
+    objectives = dict.fromkeys(OBJECTIVES[data["measure"]["objective"]] for data in decisions if data)
+    figure = " or ".join(objectives) or "latency"
+    table = new_table("#", "model", "runs", "choice", figure, "cost", right=("#", "runs", figure, "cost"))
     for column in table.columns:
         column.no_wrap = column.header not in ("model", "choice")
     notes: dict[str, list[str]] = {}  # each with the numbers of its rows
-    for count, lesson in enumerate(lessons, 1):
+    for count, (lesson, data) in enumerate(zip(lessons, decisions, strict=True), 1):
         name, is_shared = lesson.label, names[lesson.label] > 1
         winner = winner_of(lesson.decision.trials) if lesson.decision else None
         choice = plain(lesson.status.replace("_", " "), "red" if lesson.status == "failed" else "dim")
@@ -201,7 +208,7 @@ def _show(lessons: Sequence["Lesson"]) -> None:
             plain(f"{name} {lesson.model_id}" if is_shared else name, "bold"),
             f"{lesson.runs:,}",
             choice,
-            format_duration(winner.latency_ms) if winner and winner.latency_ms is not None else "",
+            format_objective(winner.to_dict(), data["measure"]) if winner and data else "",
             f"{winner.cost:.2f}" if winner and winner.cost is not None else "",
         )
         for note in _notes(lesson, is_shared):
