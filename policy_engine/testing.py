@@ -19,6 +19,8 @@ from policy_engine.policy.parser.conditions import read_match
 from policy_engine.policy.parser.nodes import from_python, start_of
 from policy_engine.policy.parser.reader import Reader
 from policy_engine.policy.parser.session_settings import CONFIG_KEYS, read_overrides
+from policy_engine.policy.problems import nearest
+from policy_engine.registry import hooks
 from policy_engine.registry.hooks import Host
 from policy_engine.registry.installed import EntryPoint, all_entry_points
 from policy_engine.registry.plugins import Registry, load_registry
@@ -47,6 +49,8 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 __all__ = ["DumpHost", "FakeHost", "check_plugin", "check_transform", "read_facts"]
+
+_SAME_HOOK = 0.85  # how alike two names of a hook must be
 
 
 class FakeHost:
@@ -87,6 +91,7 @@ def check_plugin(plugin: ModuleType) -> None:
     own = _entry(plugin)
     others = [entry for entry in all_entry_points() if entry.built_in and entry.target != own.target]
     registry = _loaded([*others, own])
+    _check_hook_names(plugin)
     if found := read_facts(plugin, FakeHost()):
         raise AssertionError(f"on a device with no files, its probes find {found}")
     for probe in _loaded([own]).probes:
@@ -108,7 +113,7 @@ def check_transform(
     Raises where the result does not run, or has other inputs or outputs; and for an exact transform, where
     its answers miss the default accuracy bound. `feeds` takes what `inputs=` does.
     """
-    from policy_engine.tuning.pipeline import Pipeline
+    from policy_engine.tuning.pipeline import BadResult, Pipeline
 
     _check_declaration(transform)
     source = os.fspath(model) if isinstance(model, str | os.PathLike) else model.SerializeToString()
@@ -123,7 +128,14 @@ def check_transform(
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         pipeline = Pipeline(source, spec, providers, folder, samples)
         pipeline.begin()
-        if not apply_in_order([transform], lambda _: pipeline.apply(transform, samples[::2])):
+        before = pipeline.to_proto()
+        try:
+            changed = apply_in_order([transform], lambda _: pipeline.apply(transform, samples[::2]))
+        except BadResult as error:
+            raise AssertionError(f"{transform.name}: {error}") from None
+        if not changed:
+            if pipeline.differs_from(before):
+                raise AssertionError(f"{transform.name} changed its model and counted no match")
             return None
         result = pipeline.to_proto()
         pipeline.save(saved := tempfile.mkdtemp(dir=folder))
@@ -139,6 +151,15 @@ def check_transform(
     if fault := compare(references, answers, Accuracy(check=transform.exact)).fault:
         raise AssertionError(f"{transform.name} is not exact: {fault}")
     return result
+
+
+def _check_hook_names(plugin: ModuleType) -> None:
+    """Find the misspelt hooks that the registry passes over: those without the prefix and the mark."""
+    known = [name for name in vars(hooks) if name.startswith(f"{hooks.PROJECT}_")]
+    for name, function in inspect.getmembers(plugin, inspect.isfunction):
+        is_marked = hasattr(function, f"{hooks.PROJECT}_impl")
+        if not is_marked and (meant := nearest(name, known, _SAME_HOOK)):
+            raise AssertionError(f"{name} is never called: name it {meant}, and mark it with @hookimpl")
 
 
 def _check_declaration(transform: Transform) -> None:

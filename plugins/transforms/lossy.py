@@ -98,7 +98,7 @@ def _quantize_static(
 def _convert(model: ModelProto, converter: Callable[[str, str], object]) -> ModelProto:
     """Return the model that `converter(source, target)` writes, with this one's signature and metadata.
 
-    The model that is passed loses its weights.
+    The model that is passed is emptied.
     """
     import_ort()
     graph, defaults = model.graph, _defaults_of(model)
@@ -120,6 +120,7 @@ def _convert(model: ModelProto, converter: Callable[[str, str], object]) -> Mode
     result.graph.initializer.extend(defaults)
     result.producer_name, result.producer_version = model.producer_name, model.producer_version
     onnx.helper.set_model_props(result, {entry.key: entry.value for entry in model.metadata_props})
+    model.Clear()
     return result
 
 

@@ -121,7 +121,14 @@ class Registry:
                 impl.optionalhook for impl in self._hookimpls(entry.name, name)
             ):
                 self._note(entry.name, f"implements {name}, which is not a hook of this version")
+        for name in () if entry.built_in else self._unmarked_hooks(plugin):
+            self._note(entry.name, f"has {name} without @hookimpl, so it is never called")
         self._add_declarations(entry.name)
+
+    def _unmarked_hooks(self, plugin: object) -> list[str]:
+        named = (name for name in dir(plugin) if name.startswith("ort_policy_"))
+        functions = (name for name in named if callable(getattr(plugin, name)))
+        return [name for name in functions if self._manager.parse_hookimpl_opts(plugin, name) is None]
 
     def _add_declarations(self, plugin: str) -> None:
         for provider in self._declared(plugin, "providers", provider_fault, self.plugin_of):

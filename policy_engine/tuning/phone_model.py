@@ -11,7 +11,7 @@ from policy_engine.errors import ModelError
 from policy_engine.model.float32 import to_float32
 from policy_engine.model.inspection import inspect_model
 from policy_engine.model.pin import load_pinned
-from policy_engine.model.workload import Feed, feeds_for_trials, read_workload
+from policy_engine.model.workload import feeds_for_trials, read_workload
 from policy_engine.runtime.context import applies
 from policy_engine.runtime.options import SessionSpec
 from policy_engine.runtime.ort import import_ort, load_error, new_session, session_class
@@ -156,7 +156,7 @@ def _no_gain(new: _Cost, old: _Cost) -> str | None:
     return "it changes no estimate" if ours == theirs else None
 
 
-def _answers(model: str | bytes, label: str, feed: Feed, runs: int = 1) -> list[dict[str, Any]]:
+def _answers(model: str | bytes, label: str, feed: Mapping[str, Any], runs: int = 1) -> list[dict[str, Any]]:
     """Without optimization, since the model as written is the authority."""
     session = _open(model, label)
     names = [output.name for output in session.get_outputs()]

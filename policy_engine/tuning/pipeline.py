@@ -21,6 +21,10 @@ from policy_engine.tuning.profiler import Choices, Profiler
 from policy_engine.types.declarations import Mix, Provider, Quantizer, Rewrite, Settings, Transform
 
 
+class BadResult(TypeError):
+    """A transform returned something that its kind must not."""
+
+
 class Pipeline:
     """A model after ORT's basic optimization, so that a transform meets each pattern in one form.
 
@@ -79,19 +83,29 @@ class Pipeline:
         if isinstance(transform, Rewrite):
             matches = transform.apply(self.model, self.profiler)
             if not isinstance(matches, int):
-                raise TypeError(f"it returned {type(matches).__name__}, not a count of matches")
+                raise BadResult(f"it returned {type(matches).__name__}, not a count of matches")
             if matches:
                 graphs.tidy(self.model)
                 infer_shapes(self.model)
             return matches
-        result = transform.apply(self.to_proto(), *([list(samples)] if transform.calibrates else []))
+        given = self.to_proto()
+        result = transform.apply(given, *([list(samples)] if transform.calibrates else []))
+        if result is None and self.differs_from(given):
+            raise BadResult("it changed its model and returned None; return the model")
         if result is not None and not isinstance(result, onnx.ModelProto):
-            raise TypeError(f"it returned {type(result).__name__}, not a model or None")
+            raise BadResult(f"it returned {type(result).__name__}, not a model or None")
         try:
             self._adopt(self.model if result is None else ir_files.from_proto(result, self._folder))
         except ir.serde.SerdeError as error:  # whose own message names only the graph
             raise ValueError(f"it returned a broken model: {error.__cause__}") from None
         return result is not None
+
+    def differs_from(self, proto: onnx.ModelProto) -> bool:
+        """Whether a copy has other nodes or weights. One emptied to free memory does not count."""
+        if not proto.HasField("graph"):
+            return False
+        ours, theirs = self.to_proto().graph, proto.graph
+        return bool(ours.node != theirs.node or ours.initializer != theirs.initializer)
 
     def quantize(self, quantizer: Quantizer, judge: Judge, samples: Sequence[Feed], seconds: float) -> int:
         """Let a quantizer search for about so many seconds. Return 1 if it changed the model."""
@@ -99,7 +113,7 @@ class Pipeline:
         budget = Budget(judge, self.profiler.runner(model), samples, seconds)
         self.mix = quantizer.apply(model, self.profiler, budget)
         if not isinstance(self.mix, Mix | None):
-            raise TypeError(f"it returned {type(self.mix).__name__}, not a Mix or None")
+            raise BadResult(f"it returned {type(self.mix).__name__}, not a Mix or None")
         graphs.tidy(model)
         return self.mix is not None
 

@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import pytest
 
-from policy_engine.plugin import Transform
+from policy_engine.plugin import Rewrite, Transform
 from policy_engine.testing import check_plugin, check_transform
 from tests.support.commands import ROOT, command, write_files
 
@@ -102,3 +102,69 @@ def test_the_kit_holds_a_transform_to_its_word(conv_model):
         check(swap_activation, exact=True)
     with pytest.raises(AssertionError, match="other outputs"):
         check(rename_output, exact=False)
+
+
+@pytest.mark.parametrize(
+    ("hook", "complaint"),
+    [
+        ("def ort_policy_probes()", "ort_policy_probes without @hookimpl"),
+        ("def ort_policy_probe()", "ort_policy_probe without @hookimpl"),
+        ("def ortpolicy_probes()", "name it ort_policy_probes"),
+        ("@hookimpl\ndef ort_policy_probe()", "not a hook"),
+    ],
+)
+def test_the_kit_finds_a_hook_that_is_never_called(tmp_path, monkeypatch, hook, complaint):
+    (tmp_path / "unheard.py").write_text(f"from policy_engine.plugin import *\n{hook}: return []")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "unheard", raising=False)
+    with pytest.raises(AssertionError, match=complaint):
+        check_plugin(importlib.import_module("unheard"))
+
+
+def change_a_node(model):
+    model.graph.node[-1].op_type = "Abs"
+
+
+def change_a_weight(model):
+    weight = model.graph.initializer[0]
+    weight.raw_data = bytes(len(weight.raw_data))
+
+
+def change_and_count_nothing(model, _profiler):
+    model.graph[-1].op_type = "Abs"
+    return 0
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        Transform(name="t", exact=True, applies=bool, apply=change_a_node),
+        Transform(name="t", exact=False, applies=bool, apply=change_a_weight),
+        Rewrite(name="t", applies=bool, apply=change_and_count_nothing),
+    ],
+)
+def test_the_kit_finds_a_change_that_is_not_returned(conv_model, transform):
+    with pytest.raises(AssertionError, match="changed its model and"):
+        check_transform(transform, conv_model, {"x": np.ones((1, 3, 32, 32), np.float32)})
+
+
+def test_the_kit_passes_a_transform_that_finds_nothing(conv_model):
+    idle = Transform(name="t", exact=True, applies=bool, apply=lambda model: None)
+    assert check_transform(idle, conv_model, {"x": np.ones((1, 3, 32, 32), np.float32)}) is None
+
+
+@pytest.mark.slow
+def test_tuning_tells_of_a_change_that_is_not_returned(conv_model, install_plugin):
+    source = """
+        from policy_engine.plugin import Transform, hookimpl
+
+        def forget(model):
+            model.graph.node[-1].op_type = "Abs"
+
+        @hookimpl
+        def ort_policy_transforms():
+            return [Transform(name="forgetful", exact=True, applies=bool, apply=forget)]
+    """
+    install_plugin("forgetful", source)
+    notes = json.loads(command("tune", conv_model, "--json").stdout)["notes"]
+    assert any("forgetful" in note and "changed its model and returned None" in note for note in notes)
