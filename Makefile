@@ -51,7 +51,7 @@ fuzz: $(STAMP)
 	$(BIN)/python -m tests.unit.review.mutation 300
 
 docs: $(STAMP)
-	$(BIN)/python tools/reference.py
+	$(BIN)/python -m tools.reference
 	$(BIN)/python tools/schema.py
 
 setup: $(STAMP)

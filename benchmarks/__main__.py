@@ -33,6 +33,4 @@ for name in sys.argv[1:] or SECTIONS:
         sys.exit(f"the sections are: {', '.join(SECTIONS)}")
     with tempfile.TemporaryDirectory() as scratch:
         parts = importlib.import_module(f"benchmarks.{name}").run(Path(scratch))
-    parts.append(machine(environments.with_openvino() if name == "inference" else None))
-    write_section(name, parts)
-    print("\n\n".join(parts))
+    write_section(name, parts, machine(environments.with_openvino() if name == "inference" else None))

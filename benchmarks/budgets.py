@@ -16,7 +16,7 @@ from tokenizers import Tokenizer
 
 from benchmarks import traffic
 from benchmarks.interleave import Contender, interleave, paired
-from benchmarks.report import progress, table, targets
+from benchmarks.report import ForDevelopers, Targets, progress, table
 from benchmarks.sessions import open_contender
 from benchmarks.workloads import sentences
 from policy_engine import Engine
@@ -211,7 +211,7 @@ def describe(trial):
 
 
 def run(scratch):
-    rows, goals = [], []
+    rows, choices, goals = [], [], []
     for case in cases(scratch):
         found = ratios(case, scratch)
         sessions = {name: open_contender(None, spec) for name, spec in case.specs.items()}
@@ -220,16 +220,12 @@ def run(scratch):
             for name in ("ours", "peer")
         )
         seconds = " and ".join(f"{seconds:.0f} s" for seconds, _ in case.decisions)
-        choice = "; ".join(describe(trial) for _, trial in case.decisions)
-        rows.append([case.title, case.bound, ours, peer, seconds, choice])
+        rows.append([case.title, case.bound, ours, peer, seconds])
+        choices.append([case.title, "; ".join(describe(trial) for _, trial in case.decisions)])
         goals += [(f"{case.title} / ORT's default", found["ours"], case.most)] if case.most else []
         progress(rows[-1])
-    header = [
-        "Model",
-        "Bound",
-        "The engine",
-        "`quantize_dynamic`",
-        "Cold decision",
-        "Rewrites, and layers by precision",
+    return [
+        Targets(goals),
+        table(["Model", "Bound", "The engine", "`quantize_dynamic`", "Tuning"], rows),
+        ForDevelopers(table(["Model", "Rewrites, and layers by precision"], choices)),
     ]
-    return [targets(goals), table(header, rows)]

@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from benchmarks.report import progress, table, targets
+from benchmarks.report import Targets, progress, table
 from tests.support import testbed
 from tests.support.commands import command
 
@@ -80,6 +80,6 @@ def run(scratch):
         ("False passes", exits[1][0] + exits[2][0], 0),
     ]
     return [
-        targets(figures),
+        Targets(figures),
         table(["The new side", "Exit 0", "Exit 1", "Exit 3", "Median ratio", "Median time"], rows),
     ]

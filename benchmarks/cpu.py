@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 
 from benchmarks.interleave import Contender, interleave, paired
-from benchmarks.report import progress, table, targets
+from benchmarks.report import Targets, progress, table
 from benchmarks.workloads import workload
 from policy_engine import create_session
 from tests.support import environments, releases, testbed
@@ -132,10 +132,11 @@ def run(scratch):
             f"{row['ms']:.3g}",
             f"{row['default']:.2f}",
             f"{row['openvino']:.2f}" if "openvino" in row else "it fails",
-            f"{row['seconds']:.0f} s; {row['cold']:.2f}",
-            row["label"],
+            f"{row['seconds']:.0f} s",
+            row["label"].removeprefix("cpu").removeprefix(", ") or "none",
         ]
         for model, row in rows.items()
     ]
-    header = ["Model", "ms", "/ ORT's default", "/ OpenVINO", "Cold decision; / the last release's", "Choice"]
-    return [targets(summary), table(header, cells)]
+    header = ["Model", "ms", "/ ORT's default", "/ OpenVINO", "Tuning", "Rewrites that won"]
+    mean = f"The geometric mean of the {len(floats)} float models is **{geometric_mean(floats):.2f}**."
+    return [Targets(summary), table(header, cells), mean]

@@ -9,7 +9,7 @@ from statistics import median
 import numpy as np
 
 from benchmarks import traffic
-from benchmarks.report import progress, table, targets
+from benchmarks.report import Targets, progress, table
 from tests.support import other_runtimes, testbed
 from tests.support.commands import COMMAND
 
@@ -84,4 +84,4 @@ def run(scratch):
         stored = sum(file.stat().st_size for file in cache.rglob("*") if file.is_file())
         figures.append((f"The cache of `{name}` / the model's size", stored / model.stat().st_size, 1.05))
     header = ["Model", "Python", "Node, 1.31", "Java, 1.29", "Java, 1.24", "First tuning", "Then on one core"]
-    return [targets(figures), table(header, rows)]
+    return [Targets(figures), table(header, rows)]

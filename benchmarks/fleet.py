@@ -10,7 +10,7 @@ from statistics import median
 
 from benchmarks.commands import ORT_POLICY, in_turn
 from benchmarks.interleave import paired
-from benchmarks.report import targets
+from benchmarks.report import ForDevelopers, Targets, figures
 from benchmarks.tooling import host_facts
 from policy_engine.fleet import reports
 from policy_engine.fleet.manifest import bucket
@@ -88,7 +88,8 @@ def run(scratch):
         )
         rows.append((f"`{name}`, 100,000 reports ({median(many):.0f} s) / 10,000", paired(many, few), 10))
         rows.append((f"`{name}`, 100,000 reports, peak MB", round(memory), 500))
-    return [targets(rows + rollouts())]
+    outcomes = rollouts()
+    return [Targets(rows + outcomes), figures(outcomes), ForDevelopers(figures(rows))]
 
 
 def rollouts():

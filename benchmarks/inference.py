@@ -5,7 +5,7 @@ import os
 from statistics import geometric_mean, median
 
 from benchmarks.interleave import Contender, interleave, paired
-from benchmarks.report import bar_chart, progress, table, targets
+from benchmarks.report import Targets, progress, table
 from tests.support import environments, testbed
 
 CPUS = sorted(os.sched_getaffinity(0))
@@ -112,13 +112,6 @@ def run(scratch):
             1,
         ),
     ]
-    bar_chart(
-        "Latency of the choice, with ORT's default as 1 (shorter is faster)",
-        {
-            setting: {row["model"]: row["to_peer"]["default"] for row in rows if row["setting"] == setting}
-            for setting in SETTINGS
-        },
-    )
     header = [
         "Setting",
         "Model",
@@ -128,11 +121,7 @@ def run(scratch):
         "/ best by hand",
         "That best",
     ]
-    return [
-        targets(summary),
-        "![Latency of the choice beside ORT's default](latency.svg)",
-        table(header, map(_cells, rows)),
-    ]
+    return [Targets(summary), table(header, map(_cells, rows))]
 
 
 def _cells(row):

@@ -9,10 +9,10 @@ import subprocess
 import sys
 import time
 from functools import partial
-from statistics import median, quantiles
+from statistics import quantiles
 
 from benchmarks.interleave import paired
-from benchmarks.report import progress, table, targets
+from benchmarks.report import Targets, figures, progress
 from tests.support import applications, models, testbed
 from tests.support.commands import COMMAND
 
@@ -190,7 +190,7 @@ def run(scratch):
     def settings(name):
         return {"ORT_POLICY": str(scratch / "policy.yaml"), "ORT_POLICY_CACHE_DIR": str(scratch / name)}
 
-    figures, details = [], []
+    rows = []
     for title, measure, env, most in (
         ("RapidOCR's time a page, after `learn`", page, ocr, 0.78),
         ("RapidOCR's time to the first answer, with an empty cache", first_answer, ocr, 1.3),
@@ -199,11 +199,10 @@ def run(scratch):
         ("95th percentile of a `minilm` service, while it tunes", while_tuning, os.environ, 1.15),
     ):
         progress(title)
-        plain, live = measure(env | settings(str(len(figures))))
-        figures.append((title, paired(live, plain), most))
-        details.append([title, *(f"{1000 * median(each):.4g}" for each in (plain, live))])
+        plain, live = measure(env | settings(str(len(rows))))
+        rows.append((title, paired(live, plain), most))
     added = overhead(scratch, os.environ | settings("overhead"))
-    figures.append(("What a settled session adds to a run, µs", added, 2))
+    rows.append(("What a settled session adds to a run, µs", added, 2))
     memory = held_for_samples(scratch, os.environ | settings("memory"))
-    figures.append(("Memory held for a session's samples, MB", memory, 64))
-    return [targets(figures), table(["Figure", "Alone, ms", "Under `run`, ms"], details)]
+    rows.append(("Memory held for a session's samples, MB", memory, 64))
+    return [Targets(rows), figures(rows)]

@@ -1,13 +1,37 @@
-"""Writes a section's figures into docs/performance.md, and draws its chart."""
+"""Writes a section's figures into the manual, and its targets into this folder's README."""
 
 import platform
 import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
-DOCS = Path(__file__).parent.parent / "docs"
-COLOURS = ("#2a6fbb", "#d98324", "#3d9970")
+from policy_engine import __version__
+
+MANUAL = Path(__file__).parent.parent / "docs" / "performance.md"
+README = Path(__file__).with_name("README.md")
+
+
+class Targets(NamedTuple):
+    """Each row is a name, a figure and the most that it should be."""
+
+    rows: list
+
+    def table(self, is_in_manual):
+        """A figure that the manual has is repeated only where it misses its target."""
+
+        def result(value, most):
+            if value > most:
+                return f"**missed**: {_number(value)}"
+            return "met" if is_in_manual else f"met: {_number(value)}"
+
+        cells = [[name, f"{most:.3g}", result(value, most)] for name, value, most in self.rows]
+        return table(["Figure", "Target, at most", "Result"], cells)
+
+
+class ForDevelopers(str):
+    """A part of a section that stays out of the manual."""
 
 
 def progress(item):
@@ -19,59 +43,39 @@ def table(header, rows):
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
-def targets(rows):
-    """Each row is a name, a figure and the most that it should be."""
-    cells = [
-        [
-            name,
-            f"{value:.2f}" if isinstance(value, float) else value,
-            f"{most:.3g}",
-            "yes" if value <= most else "**no**",
-        ]
-        for name, value, most in rows
-    ]
-    return table(["Figure", "Measured", "Target, at most", "Met"], cells)
+def figures(rows):
+    """The rows of `Targets`, without their targets."""
+    return table(["Figure", "Measured"], [[name, _number(value)] for name, value, _ in rows])
 
 
 def machine(env=None):
     code = "import onnxruntime as ort; print(ort.package_name, ort.__version__)"
     ort = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True).stdout.strip()
-    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return f"Measured on {len(names)} cores of an {names[0]}, with Python {platform.python_version()} and `{ort}`."
+    cpuinfo = Path("/proc/cpuinfo").read_text()
+    names = re.findall(r"model name\s*: (.*)", cpuinfo)
+    vnni = "with" if "_vnni" in cpuinfo else "without"
+    software = f"Python {platform.python_version()}, `{ort}` and ort-policy {__version__}"
+    return f"Measured on {len(names)} cores of an {names[0]} {vnni} VNNI; {software}."
 
 
-def write_section(name, parts):
-    page = DOCS / "performance.md"
+def write_section(name, parts, measured_on):
+    """Put the parts between the section's markers. The manual takes a section if it has markers for it."""
+    is_in_manual = f"<!-- {name} -->" in MANUAL.read_text()
+    public = [part for part in parts if is_in_manual and not isinstance(part, Targets | ForDevelopers)]
+    rest = [part.table(is_in_manual) if isinstance(part, Targets) else part for part in parts]
+    if is_in_manual:
+        _replace(MANUAL, name, public, measured_on)
+    _replace(README, name, [part for part in rest if part not in public], measured_on)
+
+
+def _replace(page, name, parts, measured_on):
     begin, end = f"<!-- {name} -->", f"<!-- end {name} -->"
     before, _, rest = page.read_text().partition(begin)
+    if measured_on not in before.partition("\n## ")[0]:  # the page's opening names its usual machine
+        parts = [*parts, measured_on]
     page.write_text("\n\n".join([before + begin, *parts, end + rest.partition(end)[2]]))
+    print("\n\n".join(parts))
 
 
-def bar_chart(title, series):
-    """`series` maps each colour's name to its value for every group."""
-    groups = list(next(iter(series.values())))
-    left, scale, bar = 110, 480 / max(1.1, *(v for each in series.values() for v in each.values())), 15
-    step = bar * len(series) + 14
-    bottom = 70 + step * len(groups)
-    parts = [
-        f'<rect width="660" height="{bottom + 24}" fill="white"/><text x="12" y="22" font-weight="bold">{title}</text>'
-    ]
-    parts.append(f'<path d="M{left + scale:.0f} 60V{bottom}" stroke="#999" stroke-dasharray="4"/>')
-    parts.append(f'<text x="{left + scale:.0f}" y="{bottom + 14}" text-anchor="middle">1</text>')
-    for index, (name, values) in enumerate(series.items()):
-        x, fill = left + index * 150, f'fill="{COLOURS[index]}"'
-        parts.append(
-            f'<rect x="{x}" y="37" width="11" height="11" {fill}/><text x="{x + 16}" y="47">{name}</text>'
-        )
-        for row, group in enumerate(groups):
-            y, width = 66 + row * step + index * bar, values[group] * scale
-            parts.append(f'<rect x="{left}" y="{y}" width="{width:.0f}" height="{bar - 2}" {fill}/>')
-            parts.append(
-                f'<text x="{left + width - 4:.0f}" y="{y + 11}" font-size="11" fill="white" text-anchor="end">{values[group]:.2f}</text>'
-            )
-    parts += [
-        f'<text x="{left - 8}" y="{92 + row * step}" text-anchor="end">{group}</text>'
-        for row, group in enumerate(groups)
-    ]
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="660" height="{bottom + 24}" font-family="sans-serif" font-size="13">'
-    (DOCS / "latency.svg").write_text("\n".join([head, *parts, "</svg>\n"]))
+def _number(value):
+    return f"{value:.2f}" if isinstance(value, float) else value

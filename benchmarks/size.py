@@ -9,7 +9,7 @@ import onnx
 from benchmarks import generated
 from benchmarks.commands import ORT_POLICY, in_turn, peak_of_all
 from benchmarks.interleave import paired
-from benchmarks.report import table, targets
+from benchmarks.report import Targets, table
 from tests.support import models, testbed
 
 START = """
@@ -64,4 +64,4 @@ def run(scratch):
         [mode, *(f"{median(times[2 * n + k]):.2f} s, {peaks[2 * n + k]:.0f} MB" for k in (0, 1))]
         for n, mode in enumerate(MODES)
     ]
-    return [targets(rows + tuning_peaks(scratch)), table(["Start", "64 MiB", "640 MiB"], cells)]
+    return [Targets(rows + tuning_peaks(scratch)), table(["Start", "64 MiB", "640 MiB"], cells)]

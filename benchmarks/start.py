@@ -10,10 +10,11 @@ from statistics import geometric_mean, median
 import numpy as np
 
 from benchmarks.interleave import paired
-from benchmarks.report import progress, table, targets
+from benchmarks.report import Targets, progress, table
 from tests.support import environments, testbed
 
 REPEATS = 11
+BUILT_IN_OPENVINO = "onnxruntime-openvino"
 # Without the engine, for the memory of plain ORT with the same provider.
 PLAIN_OPENVINO = """
 import json, sys, numpy as np
@@ -58,7 +59,7 @@ def saved_inputs(name, scratch):
 
 def measure_model(name, env, scratch, cache):
     model, inputs = saved_inputs(name, scratch)
-    cold, decision = tune(env, model, inputs, cache)
+    _, decision = tune(env, model, inputs, cache)
     runs = starts(env, ("warm", "original", "plain"), model, inputs, cache)
     warm, plain = runs["warm"], runs["plain"]
     same_provider = median(plain["memory"])
@@ -69,7 +70,6 @@ def measure_model(name, env, scratch, cache):
     row = {
         "model": name,
         "provider": decision["provider"],
-        "cold": cold,
         "create": paired(warm["create"], original["create"]),
         "whole": paired(warm["whole"], plain["whole"]),
         "decide": paired(warm["decide"], warm["import_ort"]),
@@ -145,30 +145,17 @@ def run(scratch):
     ]
     if environments.with_openvino() != env:
         row = measure_model("ocr_det", environments.with_openvino(), scratch, cache)
-        rows.append(row | {"provider": f"{row['provider']} (`onnxruntime-openvino`)"})
+        rows.append(row | {"provider": BUILT_IN_OPENVINO})
     summary.append(
         ("Resident memory over plain ORT, worst model, MB", max(row["memory"] for row in rows), 15)
     )
     if "OLIVE_PYTHON" in os.environ:
         seconds, ratio = beside_olive(scratch)
         summary.append((f"Cold `tune` / Olive's whole run, `ocr_det` {seconds}", ratio, 0.5))
-    header = [
-        "Model",
-        "Provider",
-        "Cold `tune`, s",
-        "Creation, warm / original",
-        "Whole process, warm / plain",
-        "Extra memory, MB",
-    ]
+    header = ["Model", "Opening the session", "Whole process, to the first answer", "Extra memory, MB"]
     cells = [
-        [
-            f"`{row['model']}`",
-            row["provider"],
-            f"{row['cold']:.1f}",
-            f"{row['create']:.2f}",
-            f"{row['whole']:.2f}",
-            f"{row['memory']:+.0f}",
-        ]
+        [f"`{row['model']}`", f"{row['create']:.2f}", f"{row['whole']:.2f}", f"{row['memory']:+.0f}"]
         for row in rows
+        if row["provider"] != BUILT_IN_OPENVINO
     ]
-    return [targets(summary), table(header, cells)]
+    return [Targets(summary), table(header, cells)]

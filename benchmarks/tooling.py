@@ -6,7 +6,7 @@ from statistics import median
 
 from benchmarks.commands import ORT_POLICY, in_turn
 from benchmarks.interleave import paired
-from benchmarks.report import targets
+from benchmarks.report import Targets
 from tests.support.environments import conda_package
 
 
@@ -77,4 +77,4 @@ def run(scratch):
         (f"`diff --fleet`, 100,000 hosts ({median(all_hosts):.0f} s) / 10,000", paired(all_hosts, few), 10),
         ("`diff --fleet`, 100,000 hosts, peak MB", round(memory), 500),
     ]
-    return [targets(rows)]
+    return [Targets(rows)]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from benchmarks.interleave import paired
 from benchmarks.live import LEARN, RUN, python
-from benchmarks.report import progress, table
+from benchmarks.report import Targets, progress, table
 from tests.support import testbed
 from tests.support.commands import ROOT
 
@@ -118,7 +118,7 @@ def in_turn(workers, rate, learned):
 
 
 def run(scratch):
-    figures, details = [], []
+    rows, goals = [], []
     for workers in COUNTS:
         learned = scratch / str(workers)
         group(workers, LEARN, cache=learned)
@@ -126,19 +126,11 @@ def run(scratch):
         rates = {name: [each.throughput for each in rounds] for name, rounds in busy.items()}
         light = in_turn(workers, LIGHT_LOAD * median(rates[PLAIN]), learned)
         times = {name: [each.latency_ms for each in rounds] for name, rounds in light.items()}
-        details += [
-            [workers, name, f"{median(rates[name]):.1f}", f"{median(times[name]):.1f}"] for name in busy
-        ]
-        for name in (EMPTY, LEARNED):
-            gain, delay = paired(rates[name], rates[PLAIN]), paired(times[name], times[PLAIN])
-            is_met = gain >= LEAST_THROUGHPUT and delay <= MOST_LATENCY
-            figures.append([workers, name, f"{gain:.2f}", f"{delay:.2f}", "yes" if is_met else "**no**"])
-        delay = paired(times[TUNING], times[PLAIN])
-        figures.append([workers, TUNING, "", f"{delay:.2f}", "yes" if delay <= MOST_LATENCY else "**no**"])
-    goals = [f"Throughput, at least {LEAST_THROUGHPUT}", f"Latency, at most {MOST_LATENCY}", "Met"]
-    return [
-        table(["Workers", "Started as", *goals], figures),
-        table(
-            ["Workers", "Started as", "Saturated, requests a second", "Lightly loaded, median ms"], details
-        ),
-    ]
+        for name in (EMPTY, LEARNED, TUNING):
+            title, delay = f"{workers} workers, {name}", paired(times[name], times[PLAIN])
+            gain = name in rates and paired(rates[name], rates[PLAIN])
+            rows.append([workers, name, f"{gain:.2f}" if gain else "", f"{delay:.2f}"])
+            goals.append((f"{title}: latency", delay, MOST_LATENCY))
+            if gain:
+                goals.append((f"{title}: plain ORT's throughput / ours", 1 / gain, 1 / LEAST_THROUGHPUT))
+    return [Targets(goals), table(["Workers", "Started as", "Throughput", "Latency"], rows)]

@@ -1,4 +1,4 @@
-"""ORT's own CPU provider. docs/measuring.md gives the measurements behind its variants."""
+"""ORT's own CPU provider. Threads matter most, and the arena and dynamic blocks seldom do."""
 
 from policy_engine.plugin import Context, Provider, Settings, version_tuple
 

@@ -31,8 +31,3 @@ def test_built_in_plugins_import_only_public_names():
 @pytest.mark.parametrize("name", plugin.__all__)
 def test_a_public_name_loads(name):
     assert hasattr(plugin, name)
-
-
-def test_every_public_name_is_documented():
-    page = (ROOT / "docs" / "plugins.md").read_text("utf-8")
-    assert [name for name in plugin.__all__ if name not in page] == []

@@ -1,6 +1,5 @@
 """Whole rollouts: real servers, six services with live sessions and traffic, and only `advance` to steer."""
 
-import contextlib
 import itertools
 import json
 import os
@@ -21,7 +20,6 @@ from policy_engine.fleet.decisions import NOTE
 from tests.integration.fleet.conftest import killed_at
 from tests.support import standin
 from tests.support.commands import ROOT, cli, write_files
-from tests.support.environments import conda_package
 from tests.support.processes import eventually, free_port, server
 
 pytestmark = pytest.mark.external
@@ -44,42 +42,6 @@ daemon off; master_process off; pid nginx.pid; events {}
 http { access_log off; server { listen 127.0.0.1:%d; root reports; dav_methods PUT; }
   client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t; }
 """
-
-
-@pytest.mark.long
-def test_the_walk_through(tmp_path, install_plugin):
-    # The page asks for an idle machine, since a busy one's decisions are not published.
-    install_plugin("calm_plugin", "from policy_engine.tuning import stats; stats._DISTURBED = 2")
-    page = (ROOT / "docs/fleet-walkthrough.md").read_text()
-    script = "".join(re.findall(r"```bash\n(.*?)```", page, re.S))
-    folders = (
-        Path(sys.executable).parent,
-        conda_package("minio-server") / "bin",
-        os.environ["PATH"],
-        "/usr/sbin",
-    )
-    env = {"PATH": os.pathsep.join(map(str, folders)), "WEB": str(free_port()), "S3": str(free_port())}
-    env = os.environ | env | {"EXAMPLE": str(EXAMPLE)}
-    with subprocess.Popen(
-        ["bash", "-ec", script], cwd=tmp_path, env=env, stdout=subprocess.PIPE, start_new_session=True
-    ) as shell:
-        try:
-            output = shell.communicate(timeout=600)[0].decode()
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(shell.pid, signal.SIGKILL)
-    print(output)
-    assert shell.returncode == 0
-    # Each line that the page shows is printed, in that order, but for its figures.
-    printed = iter(map(without_figures, output.splitlines()))
-    shown = "".join(re.findall(r"```text\n(.*?)```", page, re.S)).splitlines()
-    assert len(shown) > 10
-    assert [line for line in shown if without_figures(line) not in printed] == []
-    assert "manifest.json" in (tmp_path / "access.log").read_text()
-
-
-def without_figures(line):
-    return re.sub(r"[\d.]+ times|\d+ of \d+|[0-9a-f]{8,}|[\d-]{10} [\d:]+", "", line).split()
 
 
 class Hosts:

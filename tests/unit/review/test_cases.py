@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support.commands import ROOT, cli, write_files
+from tests.support.commands import cli, write_files
 from tests.support.phone import PHONE
 from tests.unit.policy.support import EXAMPLE
 
@@ -89,8 +89,16 @@ def test_a_wrong_case_is_an_error_with_its_line(run, case, message):
     )
 
 
-def test_the_manuals_case_passes(write_policy):
-    [example] = re.findall(r"```yaml\n(version[^`]*)```", (ROOT / "docs" / "review.md").read_text())
+def test_cases_may_name_a_built_in_policy(write_policy):
+    example = """
+        version: 1
+        policy: builtin:android
+        cases:
+          - name: NNAPI wins when it is nearly as fast
+            facts: {android.api_level: 31}
+            trials: {npu: {latency: 23ms, coverage: 90%}, xnnpack: {status: crashed}, cpu: {latency: 20ms}}
+            expect: {rule: nnapi, candidates: [npu, xnnpack, cpu], winner: npu}
+    """
     assert cli("test", write_policy(example, "manual.test.yaml")).exit_code == 0
 
 

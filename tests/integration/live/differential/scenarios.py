@@ -118,7 +118,7 @@ class Writer:
         return self.within_limits([*steps, step("look_around"), self.exit()])
 
     def within_limits(self, steps, is_lost=False):
-        """Once the model's content is lost, there is no way back from a choice that fails (docs/live.md)."""
+        """Once the model's content is lost, there is no way back from a choice that fails."""
         losses = {"overwrite model"}
         if self.setup.model == "external weights":
             losses |= {"replace model", "delete model", "replace weights"}

@@ -1,0 +1,185 @@
+"""Every block of the manual works as it is written. Each test first makes what its page says you have."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+from policy_engine.testing import FakeHost
+from tests.integration.manual.pages import WRITTEN, blocks, follow, not_printed, run_script
+from tests.support import applications, environments, testbed
+from tests.support.commands import ROOT, write_files
+from tests.support.processes import free_port
+
+DOCS = ROOT / "docs"
+APP = """
+import numpy as np, onnxruntime
+session, feed = onnxruntime.InferenceSession("model.onnx"), dict(np.load("feed.npz"))
+for _ in range(5):
+    session.run(None, feed)
+"""
+SERVER = f"""{APP}
+import os, time
+open(f"serving-{{os.getppid()}}", "w").close()
+while True:
+    session.run(None, feed)
+    time.sleep(0.05)
+"""
+CLIENT = "import glob, time\nwhile len(glob.glob('serving-*')) < 2: time.sleep(0.1)"
+ROLLOUT = """\
+Sequence 1: r1 is stable; it expires on ...
+6 Switched to r1.
+6 {"release": "r1", "candidate": "cpu", "source": "cache"}
+Widened r2 to 50% of hosts: no class has regressed.
+Widened r2 to 100% of hosts: no class has regressed.
+Promoted r2 to every host: it passed every step.
+6 {"release": "r2", "candidate": "lean", "source": "cache"}
+No service was restarted.
+Withdrew r6: rk3588: it is slower: model takes 14.59 times as long on real traffic.
+Withdrew r8: rk3588: 3 of 3 canaries refuse it (--health exited with 1), against 0 of 3 stable.
+error: r8 was undone, and r2 is in force again: --health exited with 1
+6 {"release": "r2", "candidate": "lean", "source": "cache"}
+"""
+
+
+@pytest.fixture
+def work(tmp_path, install_plugin):
+    """An empty folder, on a machine that counts as idle, which the pages ask for."""
+    install_plugin("calm_plugin", "from policy_engine.tuning import stats; stats._DISTURBED = 2")
+    (folder := tmp_path / "work").mkdir()
+    return folder
+
+
+def add_model(folder, model, feeds):
+    shutil.copy(model, folder / "model.onnx")
+    (folder / "samples").mkdir()
+    for index, feed in enumerate(feeds):
+        np.savez(folder / f"samples/{index}.npz", **feed)
+    np.savez(folder / "feed.npz", **feeds[0])
+    write_files(folder, {"app.py": APP, "server.py": SERVER, "send_requests.py": CLIENT})
+
+
+def add_classifier(folder):
+    add_model(folder, testbed.fetch("ocr_cls"), [testbed.feeds("ocr_cls")])
+
+
+def test_every_page_with_blocks_is_followed():
+    followed = {
+        name.removeprefix("test_").replace("_", "-") for name in globals() if name.startswith("test_")
+    }
+    unfollowed = [page.name for page in WRITTEN if blocks(page) and page.stem.lower() not in followed]
+    assert unfollowed == ["architecture.md"]  # whose one block is a picture
+
+
+@pytest.mark.parametrize(
+    ("shown", "lacking"),
+    [
+        ("took 31 ms\n", []),
+        ("t... 2\n", []),
+        ("done\ntook 3 ms\n", ["took 3 ms"]),
+        ("took\ngone\n", ["gone"]),
+    ],
+)
+def test_shown_output_is_matched_in_order_and_without_its_figures(shown, lacking):
+    assert not_printed(shown, "took 2.5 ms\ndone\n") == lacking
+
+
+@pytest.mark.external
+def test_readme(work):
+    shutil.copy(testbed.fetch("ocr_rec"), work / "model.onnx")
+    follow(ROOT / "README.md", work)
+
+
+@pytest.mark.external
+@pytest.mark.long
+def test_start(work):
+    follow(DOCS / "start.md", environments.copy_of_source(work))
+
+
+@pytest.mark.external
+def test_speed_up(work):
+    add_classifier(work)
+    shutil.rmtree(work / "samples")
+    follow(DOCS / "speed-up.md", work, applications.rapidocr(work)[2])
+    assert "hard-swish" in (work / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_policy(work):
+    follow(DOCS / "policy.md", work)
+
+
+@pytest.mark.external
+@pytest.mark.long
+def test_accuracy(work):
+    texts = [text for text in testbed.paragraphs() if 60 < len(text) < 600]
+    add_model(work, testbed.fetch("minilm"), [testbed.tokens_of(texts[at::12][:16]) for at in range(12)])
+    follow(DOCS / "accuracy.md", work)
+
+
+@pytest.mark.external
+def test_deploy(work):
+    add_classifier(work)
+    new = onnx.load(work / "model.onnx")
+    next(node for node in new.graph.node if node.op_type == "Softmax").op_type = "LogSoftmax"
+    onnx.save(new, work / "new.onnx")
+    follow(DOCS / "deploy.md", work)
+    assert (work / "repository/embedder/1/model.onnx").exists()
+
+
+@pytest.mark.external
+def test_fleet(work):
+    add_classifier(work)
+    policy = "version: 1\nrules: [{id: all, prefer: [cpu], measure: {effort: rapid, rewrite: false}}]\n"
+    write_files(work, {"policy.yaml": policy, "restart.sh": "", "is-ready.sh": ""})
+    for script in work.glob("*.sh"):
+        script.chmod(0o755)
+    follow(DOCS / "fleet.md", work)
+
+
+@pytest.mark.external
+@pytest.mark.long
+def test_the_rollout_script_promotes_the_good_release_and_withdraws_the_others(work):
+    path = os.pathsep.join([str(environments.conda_package("minio-server") / "bin"), os.environ["PATH"]])
+    settings = {"PATH": path, "WEB": str(free_port()), "S3": str(free_port())}
+    done = run_script([ROOT / "examples/fleet/rollout.sh"], work, os.environ | settings)
+    assert (done.returncode, not_printed(ROLLOUT, done.stdout)) == (0, []), done.stdout
+    assert "manifest.json" in (work / "access.log").read_text()
+
+
+@pytest.mark.external
+def test_android(work):
+    shutil.copy(testbed.fetch("ocr_cls"), work / "model.onnx")
+    follow(DOCS / "android.md", work)
+
+
+@pytest.mark.external
+def test_plugins(work, tmp_path):
+    # An environment that sees this one's packages, so that the page's `pip install` changes nothing here.
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv := tmp_path / "venv"], check=True)
+    [packages] = venv.glob("lib/*/site-packages")
+    (packages / "outer.pth").write_text(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")
+    for command, module in {"pip": "pip", "ort-policy": "policy_engine"}.items():
+        (venv / "bin" / command).write_text(f'#!/bin/sh\nexec python -Pm {module} "$@"')
+        (venv / "bin" / command).chmod(0o755)
+    follow(DOCS / "plugins.md", work, commands=venv / "bin")
+
+
+def shown_function(name):
+    [block] = (block for block in blocks(DOCS / "plugins.md") if f"def {name}(" in block.text)
+    exec(block.text, names := {})
+    return names[name]
+
+
+def test_the_shown_metric_counts_changed_classes():
+    reference, outputs = ({"logits": np.float32([row])} for row in ([0, 1, 2, 3, 4, 5], [9, 1, 2, 3, 4, 5]))
+    assert shown_function("top5_change")({}, reference, outputs) == 0.2
+
+
+def test_the_shown_probe_reads_the_rack():
+    assert shown_function("read_rack")(FakeHost({"/etc/rack": "b12\n"})) == {"site.rack": "b12"}
