@@ -1,6 +1,7 @@
 """ort-policy export"""
 
 import os
+import time
 from collections.abc import Container, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -14,7 +15,9 @@ from policy_engine.cli import options
 from policy_engine.cli.export_model import export_model
 from policy_engine.cli.export_tuned import FORMATS, export_tuned
 from policy_engine.cli.facts import facts_of_model, local_facts
+from policy_engine.cli.fleet.shared import need_extra, not_empty, parse_share, trust_option
 from policy_engine.cli.messages import print_warning, printable, write_text
+from policy_engine.cli.output_folder import OutputFolder
 from policy_engine.cli.tune_options import settled_option, tune_options
 from policy_engine.errors import PolicyEngineError
 from policy_engine.model.inspection import inspect_model
@@ -27,6 +30,13 @@ from policy_engine.registry.hooks import Export
 from policy_engine.registry.plugins import load_registry
 from policy_engine.resolver.options import read_options
 from policy_engine.types.declarations import Facts
+
+_MODULE_INDEX = "ort-policy-module.json"
+_SIGNING_OPTIONS = {
+    "gradle": {"trust", "min_sequence"},
+    "java": {"trust", "min_sequence"},
+    "java-rules": {"key", "share", "min_sequence"},
+}
 
 
 @click.command()
@@ -56,13 +66,32 @@ from policy_engine.types.declarations import Facts
     multiple=True,
     metavar="KEY=VALUE",
     callback=options.parse_pairs,
-    help="Give the format a setting. java takes package=com.example. java and java-rules take "
-    "facts=NAME,NAME for the facts that your app supplies. armnn needs board=FILE.",
+    help="Give the format a setting. gradle and java take package=com.example. They and java-rules take "
+    "facts=NAME,NAME for the facts that your app supplies. gradle takes ort=ARCHIVE:VERSION. "
+    "armnn needs board=FILE.",
 )
 @click.option(
     "--out",
     metavar="PATH",
     help="Write to this file, or to this folder if the format has several files. Default: print the result.",
+)
+@trust_option(required=False)
+@click.option(
+    "--key",
+    multiple=True,
+    metavar="F.key",
+    callback=not_empty,
+    help="Sign java-rules with this Ed25519 key, given as in `fleet publish`. Repeatable.",
+)
+@click.option(
+    "--canary", "share", metavar="5%", callback=parse_share, help="The share of phones that take the rules."
+)
+@click.option(
+    "--min-sequence",
+    type=click.IntRange(0, 10**14),
+    default=0,
+    metavar="N",
+    help="Number the rules at least N. Their number is otherwise the time, in milliseconds since 1970.",
 )
 @tune_options
 @settled_option
@@ -77,6 +106,10 @@ def export(
     shapes: dict[str, tuple[int, ...]] | None,
     settings: dict[str, str] | None,
     out: str | None,
+    trust: Sequence[str],
+    key: Sequence[str],
+    share: float | None,
+    min_sequence: int,
     **tuning: Any,
 ) -> None:
     """Write a policy, a plan or a model for another runtime.
@@ -85,18 +118,26 @@ def export(
     The formats are:
     tuned       the winning model and its settings, for plain ONNX Runtime
     triton      the same, as a model repository for Triton
-    java        Java source that applies the policy in an Android app
+    gradle      an Android library module that applies the policy in an app
+    java        the same, as Java source for a module of your own
     java-rules  a file of rules to send to an app that is already installed
     model       the model to ship, pinned to --shape and rewritten for phones
     json        the candidates and limits that the policy gives one device
     perf-test   an onnxruntime_perf_test command for each candidate
     armnn       the files that add Arm NN's driver to a board
 
+    An app that is exported with --trust takes only rules that are signed with --key.
+
     The options from --inputs on are for tuned and triton. They are as in `tune`, and there so is --shape.
     """
     config, registry = read_options(policy=policy), load_registry()
     exporters, vocabulary = registry.exporters(), registry.vocabulary
+    if java := exporters.get("java"):  # gradle is the same export, laid out as a module
+        exporters["gradle"] = java._replace(name="gradle", settings=(*java.settings, "ort"))
     exporter = exporters.get(name := format_name.lower())
+    if exporter or name in FORMATS:
+        signing = {"trust", "key", "share", "min_sequence"}
+        _refuse_options(context, name, signing - _SIGNING_OPTIONS.get(name, set()))
     if not exporter and name in FORMATS:
         _refuse_options(context, name, ["facts_file", "settings"])
         if not (model and out):
@@ -106,9 +147,21 @@ def export(
     if not exporter:
         raise PolicyEngineError(f"there is no format {format_name!r}", suggest(name, [*exporters, *FORMATS]))
     _refuse_options(context, name, tuning)
-    for key in (settings or {}).keys() - set(exporter.settings):
-        help = suggest(key, exporter.settings) if exporter.settings else "it has none, so leave out --set"
-        raise PolicyEngineError(f"the format {exporter.name} has no setting {key!r}", help)
+    settings = settings or {}
+    for unknown in settings.keys() - set(exporter.settings):
+        help = suggest(unknown, exporter.settings) if exporter.settings else "it has none, so leave out --set"
+        raise PolicyEngineError(f"the format {exporter.name} has no setting {unknown!r}", help)
+    if not (key or trust) and (share is not None or min_sequence):
+        raise click.UsageError(
+            "--canary and --min-sequence are for signed rules: add --key, or --trust for an app"
+        )
+    sequence = max(min_sequence, time.time_ns() // 10**6)
+    for_app = {"format": name} if name == "gradle" else {}
+    if key or trust:
+        need_extra()
+        from policy_engine.fleet import keys
+    if trust:
+        for_app |= {"keys": " ".join(keys.load_app_keys(trust)), "sequence": str(sequence)}
     loaded = load_policy(locate(config.policy), vocabulary)
     pinned = context.with_resource(pinned_copy(model, shapes))
     about_model = facts_of_model(registry, pinned)
@@ -125,16 +178,22 @@ def export(
         return str(path), facts_of_model(registry, str(path))
 
     request = Export(
-        loaded, vocabulary, device, model, about_model, settings or {}, ship=ship if model else None
+        loaded, vocabulary, device, model, about_model, settings | for_app, ship=ship if model else None
     )
     files = exporter.run(request if pinned == model else request._replace(shapes=shapes, pinned=pinned))
+    if key:
+        reach = 1 if share is None else share
+        files = {path: keys.sign_for_apps(str(text), key, sequence, reach) for path, text in files.items()}
     if given is not None and not device.cache_info().misses:
         print_warning(f"--facts has no effect on the format {exporter.name}")
     if out is None:
         _print(files)
+    elif name == "gradle":
+        _write_module(files, out)
     else:
         read = {"the policy": loaded.files, "the facts file": [facts_file] if facts_file else []}
-        read |= {f"the file of --set {key}": [value] for key, value in (settings or {}).items()}
+        read |= {f"the file of --set {setting}": [value] for setting, value in settings.items()}
+        read |= {"a key": [*key, *trust]}
         _write(files, out, read | {"the model": _files_of(model)})
 
 
@@ -155,6 +214,18 @@ def _print(files: Mapping[str, str | bytes]) -> None:
 def _files_of(model: str | None) -> list[str]:
     weights = inspect_model(model).external_files if model else ()
     return [model, *(str(Path(model).parent / file) for file in weights)] if model else []
+
+
+def _write_module(files: Mapping[str, str | bytes], out: str) -> None:
+    """Replace only an earlier export's files, since a mistyped --out may hold the user's build script."""
+    folder = OutputFolder(Path(out), _MODULE_INDEX)
+    folder.check(list(files))
+    with folder.staging() as staged:
+        for path, content in files.items():
+            Path(staged, path).parent.mkdir(parents=True, exist_ok=True)
+            Path(staged, path).write_bytes(str(content).encode())
+        folder.fill(staged, {"version": 1}, like=__file__)  # as readable as the runtime that it copies
+    click.echo(printable(f"wrote the module {out}"), err=True)
 
 
 def _write(files: Mapping[str, str | bytes], out: str, inputs: Mapping[str, Sequence[str]]) -> None:

@@ -1,4 +1,4 @@
-"""Signing keys, in PEM or behind a signer's URI, and the public keys that hosts trust."""
+"""Signing keys, in PEM or behind a signer's URI, and the public keys that hosts and apps trust."""
 
 import contextlib
 import getpass
@@ -21,6 +21,7 @@ from policy_engine.policy.sources import read_source
 
 PASSPHRASE = "ORT_POLICY_KEY_PASSPHRASE"  # also an HSM's PIN
 _MAX_BYTES = 2**16
+_MOST_APP_SIGNATURES = 8
 _KINDS = "`fleet keygen` writes an Ed25519 pair; ECDSA on P-256 or P-384 and RSA from 2048 bits will do too"
 
 
@@ -74,6 +75,36 @@ def load_trusted(paths: Sequence[str]) -> list[Key]:
         _refuse_key_text(path)
     files = [file for path in map(Path, paths) for file in (sorted(path.glob("*.pub")) or [path])]
     return [_load_public(str(file)) for file in files]
+
+
+def load_app_keys(paths: Sequence[str]) -> list[str]:
+    """Return the public keys in these files and folders in hex, to be built into an Android app."""
+    return [_for_apps(key).keyval["public"] for key in load_trusted(paths)]
+
+
+def sign_for_apps(rules: str, sources: Sequence[str], sequence: int, share: float) -> str:
+    """Return a rules file with a line of signatures on top, as SignedRules.java describes it."""
+    if len(sources) > _MOST_APP_SIGNATURES:
+        raise PolicyEngineError(f"an app checks at most {_MOST_APP_SIGNATURES} signatures")
+    header, rest = "ort-policy-rules 2", f"{sequence} {share}\n{rules}"
+    message = " ".join([header, *re.findall(r"[()]|[^\s()]+", rest)]).encode()
+    signatures = []
+    for signer in map(load_signer, sources):
+        key = _for_apps(signer.public_key)
+        try:
+            signature = signer.sign(message)
+            key.verify_signature(signature, message)
+        except Exception as error:  # each KMS and HSM has errors of its own
+            raise PolicyEngineError(f"the key {key.keyid[:8]} could not sign: {error}") from None
+        signatures.append(signature.signature)
+    return f"{header} {','.join(signatures)} {rest}"
+
+
+def _for_apps(key: Key) -> Key:
+    if key.scheme != "ed25519":
+        message = f"an app checks only Ed25519 signatures, and the key {key.keyid[:8]} is for {key.scheme}"
+        raise PolicyEngineError(message, "`fleet keygen` writes an Ed25519 pair")
+    return key
 
 
 def _refuse_key_text(name: str) -> None:

@@ -1,4 +1,4 @@
-"""`export --format java` and `java-rules`: the fixed runtime in runtime/, and the policy as its data."""
+"""`export --format gradle`, `java` and `java-rules`: the fixed runtime in runtime/, and a policy as data."""
 
 import re
 import warnings
@@ -9,7 +9,7 @@ from typing import Any
 from policy_engine import PolicyEngineError, PolicyEngineWarning
 from policy_engine.plugin import Export
 
-from . import limits, phones, rules
+from . import gradle, limits, phones, rules
 
 RULES_FILE = "policy.rules"
 PACKAGE = "ortpolicy"
@@ -21,6 +21,11 @@ _RULES_CLASS = """package ortpolicy;
 
 /** Written by `ort-policy export`. Change the policy and export again; do not edit. */
 final class Rules {
+  /** The Ed25519 keys of --trust, in hex. */
+  static final String[] KEYS = {%s};
+  /** A signed update has to be newer than this. */
+  static final long SEQUENCE = %dL;
+
   private Rules() {}
 
   static String text() {
@@ -34,6 +39,7 @@ final class Rules {
 
 
 def export(request: Export) -> dict[str, str]:
+    """Return the sources. The command adds the settings `format`, and for --trust `keys` and `sequence`."""
     package = request.settings.get("package", PACKAGE)
     if not all(
         re.fullmatch(r"[A-Za-z]\w*", part, re.A) and part not in _KEYWORDS.split()
@@ -43,11 +49,16 @@ def export(request: Export) -> dict[str, str]:
     text = _rules_text(request, is_update=False)
     runtime = resources.files(__name__).joinpath("runtime").iterdir()
     sources = {file.name: file.read_text("utf-8") for file in runtime if file.name.endswith(".java")}
-    sources["Rules.java"] = _RULES_CLASS % ",\n      ".join(_constants(text))
-    return {
-        f"{package.replace('.', '/')}/{name}": text.replace(f"package {PACKAGE};", f"package {package};", 1)
-        for name, text in sorted(sources.items())
-    } | {RULES_FILE: text}
+    keys = ", ".join(f'"{key}"' for key in request.settings.get("keys", "").split())
+    sequence = int(request.settings.get("sequence", 0))
+    sources["Rules.java"] = _RULES_CLASS % (keys, sequence, ",\n      ".join(_constants(text)))
+    files = {
+        f"{package.replace('.', '/')}/{name}": source.replace(f"package {PACKAGE};", f"package {package};", 1)
+        for name, source in sorted(sources.items())
+    }
+    if request.settings.get("format") == "gradle":
+        return gradle.module(files, package, request.settings.get("ort", gradle.ORT))
+    return files | {RULES_FILE: text}
 
 
 def export_rules(request: Export) -> dict[str, str]:

@@ -17,7 +17,7 @@ from .phones import PROVIDERS, AppPolicy, AppRule
 
 Term = tuple[Any, ...]  # a name, then words, numbers and terms
 FORMAT = 1
-LARGEST = 256 * 2**10  # as in Updates.java
+LARGEST = 254 * 2**10  # Updates.java takes 256 KiB, with the signatures
 _ESTIMATED_LEVELS = range(26, 31)  # NNAPI's answer is the same below and above
 
 
@@ -30,7 +30,7 @@ def to_text(terms: Iterable[Term]) -> str:
 def to_terms(request: Export, policy: AppPolicy) -> Iterator[Term]:
     if request.model:
         data = Path(request.model).read_bytes()
-        yield "model", f"{len(data)}:{zlib.crc32(data)}"  # as in OrtPolicy.java
+        yield "model", f"{len(data)}:{zlib.crc32(data)}"  # as in ModelId.java
     for name, value in sorted(request.model_facts.items()):
         yield "fact", name, _fact_text(value)
     for name in (name for name in PROVIDERS if name in request.vocabulary.providers):

@@ -14,18 +14,25 @@ ANDROID = "org.robolectric:android-all:12-robolectric-7732740"
 PROGRAMS = Path(__file__).with_name("java")
 
 
-def artifacts(coordinates, transitive=False):
-    """The files of group:name:version[:type], downloaded once. Raises LookupError if it is not served."""
+def artifacts(coordinates, transitive=False, without=()):
+    """The files of group:name:version[:type], downloaded once. Raises LookupError if it is not served.
+
+    `without` has the groups of the dependencies to leave out.
+    """
     folder = FOLDER / f"maven-{coordinates.replace(':', '_')}"
     if not folder.exists():
         group, name, version, kind = [*coordinates.split(":"), "jar"][:4]
+        exclusions = "".join(
+            f"<exclusion><groupId>{other}</groupId><artifactId>*</artifactId></exclusion>"
+            for other in without
+        )
         FOLDER.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
             Path(scratch, "pom.xml").write_text(
                 "<project><modelVersion>4.0.0</modelVersion><groupId>t</groupId><artifactId>t</artifactId>"
                 f"<version>1</version><dependencies><dependency><groupId>{group}</groupId>"
                 f"<artifactId>{name}</artifactId><version>{version}</version><type>{kind}</type>"
-                "</dependency></dependencies></project>"
+                f"<exclusions>{exclusions}</exclusions></dependency></dependencies></project>"
             )
             goal = ["copy-dependencies"] if transitive else ["copy", f"-Dartifact={coordinates}"]
             maven = ["mvn", "-q", "-B", f"dependency:{goal[0]}", *goal[1:], "-DoutputDirectory=files"]
@@ -48,7 +55,15 @@ def export(folder, policy, *arguments):
 
 
 def javac(sources, libraries, out):
-    strict = ["--release", "8", "-encoding", "ascii", "-Xlint:all,-options,-classfile,-path", "-Werror"]
+    strict = [
+        "--release",
+        "8",
+        "-proc:none",
+        "-encoding",
+        "ascii",
+        "-Xlint:all,-options,-classfile,-path",
+        "-Werror",
+    ]
     result = subprocess.run(
         ["javac", *strict, "-cp", class_path(*libraries), "-d", out, *sources], capture_output=True, text=True
     )
@@ -61,14 +76,14 @@ class App:
     def __init__(self, folder, policy, *arguments):
         self.classes = folder / "classes"
         sources = [*export(folder / "src", policy, *arguments), *PROGRAMS.glob("*.java")]
-        javac(sources, artifacts(OLDEST), self.classes)
+        javac(sources, [*artifacts(OLDEST), *artifacts(ANDROID)], self.classes)
 
     @classmethod
     def of_sources(cls, sources, classes):
         """An app that another version exported."""
         app = cls.__new__(cls)
         app.classes = classes
-        javac(sources, artifacts(OLDEST), classes)
+        javac(sources, [*artifacts(OLDEST), *artifacts(ANDROID)], classes)
         return app
 
     def public_api(self):

@@ -152,7 +152,7 @@ def test_rules_that_no_app_would_accept_are_refused(write_policy):
     values = [f"{index}{'é' * 200}" for index in range(250)]
     rules = [{"id": "r", "match": {"device.model": values}, "prefer": ["cpu"]}]
     result = export("java-rules", policy=write_policy(json.dumps({"version": 1, "rules": rules})))
-    assert (result.exit_code, "an app accepts 262,144" in result.stderr) == (2, True)
+    assert (result.exit_code, "an app accepts 260,096" in result.stderr) == (2, True)
 
 
 def test_qnn_s_coverage_limits_are_not_dropped_in_silence(write_policy, conv_model):

@@ -1,8 +1,6 @@
 """The exported source compiles for Android, and plans as Python does."""
 
 import json
-import re
-import subprocess
 import zipfile
 from random import Random
 
@@ -13,7 +11,6 @@ from policy_engine.policy.planner import make_plan
 from policy_engine.policy.sources import locate
 from policy_engine.registry.plugins import load_registry
 from tests.integration.android import jvm
-from tests.support.commands import ROOT
 
 pytestmark = pytest.mark.external
 
@@ -112,18 +109,6 @@ def test_policy_text_stays_text(tmp_path, write_policy):
     assert [line.split()[0] for line in plans] == ["odd", "null"]
 
 
-def test_the_phones_facts_come_from_build(tmp_path):
-    app, names = jvm.App(tmp_path, "builtin:android"), ("android.api_level", "soc.vendor", "soc.model")
-    for build, facts in [
-        (["sdk=34", "soc_manufacturer=QTI", "soc_model=SM8650"], "34 qualcomm sm8650"),
-        (["sdk=33", "soc_manufacturer=Mediatek", "soc_model=MT6893Z/CZA"], "33 mediatek mt6893"),
-        (["sdk=34", "soc_manufacturer=Google", "soc_model=Tensor G3"], "34 google tensorg3"),
-        (["sdk=28", "hardware=samsungexynos9810", "board=universal9810"], "28 samsung exynos9810"),
-        (["sdk=30", "hardware=qcom", "board=lahaina", "soc_model=SM1"], "30 qualcomm null"),
-    ]:
-        assert " ".join(app.run("Facts", *build, *names)) == facts
-
-
 @pytest.fixture
 def shipped(tmp_path):
     return jvm.export(tmp_path / "src", "builtin:android", "--set", "package=com.example.policy")
@@ -138,19 +123,3 @@ def test_it_compiles_against_the_android_archive(shipped, tmp_path):
         classes = opened.extract("classes.jar", tmp_path)
     jvm.javac(shipped, [classes, *jvm.artifacts(jvm.ANDROID)], tmp_path / "out")
     assert (tmp_path / "out/com/example/policy/OrtPolicy.class").exists()
-
-
-def test_it_and_the_manuals_kotlin_compile_against_android(shipped, tmp_path):
-    libraries, out = [*jvm.artifacts(jvm.OLDEST), *jvm.artifacts(jvm.ANDROID)], tmp_path / "out"
-    jvm.javac(shipped, libraries, out)
-    source = tmp_path / "Model.kt"
-    source.write_text(
-        "".join(re.findall(r"```kotlin\n(.*?)```", (ROOT / "docs/android.md").read_text(), re.S))
-    )
-    kotlin = jvm.artifacts("org.jetbrains.kotlin:kotlin-compiler:2.2.21", transitive=True)
-    standard = [jar for jar in kotlin if jar.name.startswith("kotlin-stdlib")]
-    compiler = ["java", "-cp", jvm.class_path(*kotlin), "org.jetbrains.kotlin.cli.jvm.K2JVMCompiler"]
-    arguments = ["-no-stdlib", "-no-reflect", "-cp", jvm.class_path(out, *libraries, *standard), "-d", out]
-    result = subprocess.run([*compiler, *arguments, source], capture_output=True, text=True, timeout=600)
-    assert result.returncode == 0, result.stderr
-    assert (out / "ModelKt.class").exists()

@@ -4,6 +4,7 @@ import json
 import os
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
@@ -86,6 +87,17 @@ def test_the_choice_is_keyed_by_build_ort_and_model(drive, tmp_path):
     assert drive("ballpark", "open", ort=jvm.OLDEST) == ["open cpu untuned"]
     gelu_with_foldable_work(tmp_path / "model.onnx", size=8)
     assert drive("ballpark", "open") == ["open cpu untuned"]
+
+
+@pytest.mark.parametrize("location", ["weights", f"{'é' * 100}.data"])
+def test_the_choice_is_keyed_by_external_data(app, tmp_path, location, monkeypatch):
+    monkeypatch.setenv("LC_ALL", "C.UTF-8")
+    path = gelu_with_foldable_work(tmp_path / "model.onnx", size=64)
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location=location)
+    start = ("Drive", path, tmp_path / "saved", "1,64,64", *PHONE, "label.case=ballpark", "from-file")
+    assert app.run(*start, "tune", "open")[-1] == "open single tuned"
+    (tmp_path / location).write_bytes(np.ones((64, 64), np.float32).tobytes())
+    assert app.run(*start, "open") == ["open cpu untuned"]
 
 
 def test_a_native_crash_is_never_repeated(drive):

@@ -88,7 +88,7 @@ def test_rules_without_the_model_keep_the_built_in_estimates(start, rules):
     assert start("label.case=npu", rules("bare"), "tune")[:2] == ["taken", "nnapi low_coverage"]
 
 
-def signed(body):
+def with_checksum(body):
     checksum = zlib.crc32(" ".join(re.findall(r"[()]|[^\s()]+", body)).encode())
     return f"ort-policy-rules 1 {checksum:08x}\n{body}"
 
@@ -104,15 +104,15 @@ def test_a_bad_file_changes_nothing_and_the_app_sees_why(start, rules, tmp_path)
         text[:-40]: "damaged or cut short",
         text.rpartition("(reads")[0]: "damaged or cut short",
         text.replace("second", "secund"): "damaged or cut short",
-        text.replace("rules 1", "rules 2"): "version 2",
+        text.replace("rules 1", "rules 3"): "version 3",
         text + " " * 2**18: "larger than 256 KiB",
         foreign.read_text(): "the fact gpu.model",
-        signed(body + "(candidate new (provider litert))"): "the provider litert",
-        signed(body + "(candidate new (provider nnapi USE_MAGIC))"): "USE_MAGIC",
-        signed(body + "(rollout 5)"): "rollout",
-        signed(body + "(rule r (all) (prefer absent))"): "lacks a candidate",
-        signed(body + "(rule r"): "malformed",
-        signed("(all " * 9999): "nested too deeply",
+        with_checksum(body + "(candidate new (provider litert))"): "the provider litert",
+        with_checksum(body + "(candidate new (provider nnapi USE_MAGIC))"): "USE_MAGIC",
+        with_checksum(body + "(rollout 5)"): "rollout",
+        with_checksum(body + "(rule r (all) (prefer absent))"): "lacks a candidate",
+        with_checksum(body + "(rule r"): "malformed",
+        with_checksum("(all " * 9999): "nested too deeply",
     }
     paths = [tmp_path / f"bad{index}" for index in range(len(bad))]
     for path, content in zip(paths, bad, strict=True):
@@ -125,6 +125,31 @@ def test_a_bad_file_changes_nothing_and_the_app_sees_why(start, rules, tmp_path)
     (saved,) = (tmp_path / "saved").iterdir()
     saved.write_text(text[:100])
     assert start("state") == ["first the rules are damaged or cut short"]
+
+
+@pytest.mark.parametrize(
+    "candidate",
+    [
+        {"provider": "qnn", "options": {"backend_path": "/sdcard/lib.so"}},
+        {"provider": "cpu", "config": {"ep.qnnexecutionprovider.backend_path": "/sdcard/lib.so"}},
+    ],
+)
+def test_an_unsigned_file_cannot_add_a_path(start, rules, candidate):
+    refusal, state = start(rules("path", candidates={"single": candidate}), "state")
+    assert re.match("only signed rules may add the .*_path: /sdcard", refusal)
+    assert state.startswith("first ")
+
+
+def test_an_unsigned_file_may_repeat_the_built_in_options(rules, model, tmp_path):
+    update = rules("deny", include="builtin:android", rules=[], deny=deny("sm8650", "nnapi"))
+    assert "(option backend_" in update.read_text()
+    app = jvm.App(tmp_path, "builtin:android")
+    assert app.run("Remote", model, tmp_path / "saved", *PHONE, update) == ["taken"]
+
+
+def test_an_app_without_a_key_says_why_it_refuses_a_signed_file(start, rules, tmp_path):
+    cli("fleet", "keygen", "--out", tmp_path / "fleet")
+    assert "this app has no key" in start(rules("signed", "--key", tmp_path / "fleet.key"))[0]
 
 
 def test_a_channel_may_change_the_white_space(start, rules):

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.integration.android import jvm
+from tests.support.commands import cli
 from tests.support.releases import COMMITS, FIRST, FIXTURES, MODEL, PHONE, SECOND, copy_of
 
 pytestmark = pytest.mark.external
@@ -65,6 +66,13 @@ def test_a_rules_file_with_a_former_key_is_taken(app, tmp_path):
     rules = FIXTURES / SECOND / "phone/policy.rules"
     assert "(former " in rules.read_text()
     assert app.run("Remote", MODEL, tmp_path, *PHONE, rules, "state") == ["taken", "phones null"]
+
+
+def test_saved_rules_stay_in_force_whatever_options_they_have(app, tmp_path):
+    built_in = cli("export", "--format", "java-rules", "--policy", FIXTURES / SECOND / "phone/policy.yaml")
+    saved = cli("export", "--format", "java-rules", "--policy", "builtin:android")
+    (tmp_path / f"ort-policy-{built_in.stdout.split()[2]}.rules").write_text(saved.stdout)
+    assert app.run("Remote", MODEL, tmp_path, *PHONE, "state") == ["nnapi null"]
 
 
 @pytest.mark.parametrize("commit", COMMITS)

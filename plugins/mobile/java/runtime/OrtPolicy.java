@@ -6,9 +6,7 @@ import ai.onnxruntime.OrtException;
 import ai.onnxruntime.OrtProvider;
 import ai.onnxruntime.OrtSession;
 import java.io.File;
-import java.io.FileInputStream;
 import java.io.IOException;
-import java.io.InputStream;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.HashMap;
@@ -18,7 +16,6 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
-import java.util.zip.CRC32;
 
 /** Runs one model as the exported policy says. Use each folder from one process. */
 public final class OrtPolicy {
@@ -31,7 +28,7 @@ public final class OrtPolicy {
   private final OrtEnvironment environment = OrtEnvironment.getEnvironment();
   private final String path;
   private final byte[] bytes;
-  private final String checksum;
+  private final ModelId modelId;
   private final File folder;
   private final Device device;
   private final Updates updates;
@@ -45,17 +42,17 @@ public final class OrtPolicy {
 
   /** The folder keeps the choice. Give one that is not backed up, such as noBackupFilesDir. */
   public OrtPolicy(byte[] model, File folder, Device device) {
-    this(null, model, checksum(model), folder, device);
+    this(null, model, new ModelId(model), folder, device);
   }
 
   public OrtPolicy(File model, File folder, Device device) throws IOException {
-    this(model.getPath(), null, checksum(model), folder, device);
+    this(model.getPath(), null, new ModelId(model), folder, device);
   }
 
-  private OrtPolicy(String path, byte[] bytes, String checksum, File folder, Device given) {
+  private OrtPolicy(String path, byte[] bytes, ModelId modelId, File folder, Device given) {
     this.path = path;
     this.bytes = bytes;
-    this.checksum = checksum;
+    this.modelId = modelId;
     this.folder = folder;
     Map<String, String> known = new HashMap<>();
     known.put("ort.version", environment.getVersion());
@@ -69,9 +66,17 @@ public final class OrtPolicy {
   /**
    * Puts the text of a rules file in force for every model in the folder, from the next open() on, and saves it. Null
    * brings the built-in rules back. Returns false, and changes nothing, where the text is refused.
+   *
+   * <p>The id decides whether this phone is in a canary's share. If it is not, the phone keeps the rules that it has,
+   * and the result is true.
    */
+  public boolean updateRules(String rules, String installationId) {
+    return updates.offer(rules, installationId);
+  }
+
+  /** The same, for an app that takes no canaries. It refuses them. */
   public boolean updateRules(String rules) {
-    return updates.offer(rules);
+    return updateRules(rules, null);
   }
 
   /** Why the latest rules were refused or could not be saved, or null. */
@@ -130,7 +135,10 @@ public final class OrtPolicy {
     }
   }
 
-  /** Times the candidates and saves the choice, unless that is done. Call it on a background thread. */
+  /**
+   * Times the candidates and saves the choice, unless that is done. Call it on a background thread. It never times a
+   * session's first run. It throws where the CPU cannot run the inputs, or the folder cannot be written.
+   */
   public List<Trial> tune(Map<String, OnnxTensor> inputs) throws OrtException, IOException {
     synchronized (TUNING) {
       Policy.Plan plan = plan();
@@ -187,7 +195,7 @@ public final class OrtPolicy {
   }
 
   private Optional<Policy> describing(Policy policy) {
-    return Stream.of(policy, Policy.BUILT_IN).filter(rules -> checksum.equals(rules.model)).findFirst();
+    return Stream.of(policy, Policy.BUILT_IN).filter(rules -> modelId.graph.equals(rules.model)).findFirst();
   }
 
   private Policy.Plan plan() {
@@ -210,7 +218,7 @@ public final class OrtPolicy {
       work.append(Arrays.asList(allowed.name, allowed.way, allowed.bound, Arrays.toString(estimate(plan.policy, allowed))));
     }
     String build = device.fact("ort.version") + "\n" + device.fact("android.fingerprint");
-    return new Memory(folder, checksum, build, work.toString());
+    return new Memory(folder, modelId.withData, build, work.toString());
   }
 
   /** Null too where the winner took the app down later, as it opened. */
@@ -255,7 +263,7 @@ public final class OrtPolicy {
     decisions.add(
         Report.decision(
             millis, candidate != null,
-            "model", model, "workload", Memory.fileName(checksum), "status", status,
+            "model", model, "workload", Memory.fileName(modelId.withData), "status", status,
             "candidate", chosen == null ? null : chosen.name,
             "provider", chosen == null ? null : chosen.chain.get(0).provider,
             "error", error != null || losers.isEmpty() ? error : losers.toString()));
@@ -300,22 +308,5 @@ public final class OrtPolicy {
         .map(OrtProvider::getName)
         .map(name -> name.replace("ExecutionProvider", "").toLowerCase(Locale.ROOT))
         .collect(Collectors.joining(","));
-  }
-
-  private static String checksum(byte[] model) {
-    CRC32 sum = new CRC32();
-    sum.update(model, 0, model.length);
-    return model.length + ":" + sum.getValue();
-  }
-
-  private static String checksum(File model) throws IOException {
-    CRC32 sum = new CRC32();
-    try (InputStream in = new FileInputStream(model)) {
-      byte[] chunk = new byte[1 << 16];
-      for (int size = in.read(chunk); size > 0; size = in.read(chunk)) {
-        sum.update(chunk, 0, size);
-      }
-    }
-    return model.length() + ":" + sum.getValue();
   }
 }

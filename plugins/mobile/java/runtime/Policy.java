@@ -26,6 +26,9 @@ final class Policy {
   final Map<String, String> readable = new TreeMap<>();
 
   final Set<String> asked = new TreeSet<>();
+  /** Every provider option and config entry of the candidates, with its value. */
+  final Set<String> settings = new TreeSet<>();
+
   final Map<String, Candidate> candidates = new HashMap<>();
   private final List<Rule> rules = new ArrayList<>();
   private final Map<String, Predicate<Device>> available = new HashMap<>();
@@ -69,6 +72,8 @@ final class Policy {
         break;
       case "candidate":
         candidates.put(term.word(0), new Candidate(term));
+        term.parts.stream().filter(step -> step.name.matches("option|config"))
+            .forEach(step -> settings.add(step.name + " " + step.word(0) + ": " + step.word(1)));
         break;
       case "rule":
         rules.add(new Rule(term.word(0), Match.read(term.parts.get(0), asked), term.parts.subList(1, term.parts.size())));

@@ -34,17 +34,29 @@ final class Term {
     }
   }
 
-  /** The whole file, named by its checksum. White space does not count, since channels change it. */
+  /** The whole file, named by its checksum. */
   static Term read(String text) {
-    String[] tokens = text.replace("(", " ( ").replace(")", " ) ").replaceAll(SPACES, " ").trim().split(" ");
-    expect(tokens.length > 2 && tokens[0].equals("ort-policy-rules"), "this is not a rules file");
-    expect(tokens[1].equals("1"), "the rules are of version " + tokens[1] + ", and this app reads version 1");
-    List<String> body = new ArrayList<>(Arrays.asList(tokens).subList(3, tokens.length));
+    List<String> file = words(text);
+    expect(file.size() > 2 && file.get(0).equals("ort-policy-rules"), "this is not a rules file");
+    expect(file.get(1).equals("1"), "the rules are of version " + file.get(1) + ", which this app cannot read");
+    String checksum = file.get(2);
+    List<String> body = file.subList(3, file.size());
     CRC32 sum = new CRC32();
-    sum.update(body.stream().collect(Collectors.joining(" ")).getBytes(StandardCharsets.UTF_8));
-    expect(String.format(Locale.ROOT, "%08x", sum.getValue()).equals(tokens[2]), "the rules are damaged or cut short");
+    sum.update(join(body).getBytes(StandardCharsets.UTF_8));
+    expect(String.format(Locale.ROOT, "%08x", sum.getValue()).equals(checksum), "the rules are damaged or cut short");
     body.add(")");
-    return new Term(tokens[2], body.iterator(), 0);
+    return new Term(checksum, body.iterator(), 0);
+  }
+
+  /** The words and brackets of a file. White space does not count, since channels change it. */
+  static List<String> words(String text) {
+    String spaced = text.replace("(", " ( ").replace(")", " ) ").replaceAll(SPACES, " ");
+    return new ArrayList<>(Arrays.asList(spaced.trim().split(" ")));
+  }
+
+  /** String.join needs API 26. */
+  static String join(List<String> words) {
+    return words.stream().collect(Collectors.joining(" "));
   }
 
   static void expect(boolean holds, String otherwise) {

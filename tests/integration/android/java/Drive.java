@@ -20,14 +20,17 @@ final class Drive {
     Map<String, OnnxTensor> inputs = new HashMap<>();
     inputs.put("x", tensor(Arrays.stream(arguments[2].split(",")).mapToLong(Long::parseLong).toArray()));
     Device device = name -> null;
+    boolean isFromFile = Arrays.asList(arguments).contains("from-file");
     for (String step : Arrays.copyOfRange(arguments, 3, arguments.length)) {
       String[] pair = step.split("=", 2);
       if (pair.length == 2) {
         device = device.with(pair[0], pair[1]);
         continue;
+      } else if (step.equals("from-file")) {
+        continue;
       }
       OrtPolicy policy =
-          step.equals("open") ? new OrtPolicy(model, folder, device)
+          isFromFile || step.equals("open") ? new OrtPolicy(model, folder, device)
               : new OrtPolicy(Files.readAllBytes(model.toPath()), folder, device);
       try {
         take(step, policy, inputs, folder);

@@ -36,7 +36,9 @@ final class Remote {
         } else if (step.equals("reset")) {
           policy.updateRules(null);
         } else if (!step.contains("=")) {
-          boolean taken = policy.updateRules(new String(Files.readAllBytes(Paths.get(step)), StandardCharsets.UTF_8));
+          String rules = new String(Files.readAllBytes(Paths.get(step)), StandardCharsets.UTF_8);
+          String id = facts.get("id");
+          boolean taken = id != null ? policy.updateRules(rules, id) : policy.updateRules(rules);
           System.out.println(taken ? "taken" : policy.getRulesProblem());
         }
       } catch (OrtException failure) {
