@@ -33,6 +33,6 @@ def as_units(
     return {**obstacles, **changed}
 
 
-def scale_and_zero(node: Node, index: int = 1) -> tuple[float, int]:
-    """Return the scale at this input, and the zero point after it."""
-    return (node.numbers(index) or [0])[0], (node.numbers(index + 1) or [0])[0]
+def scale_and_zero(node: Node) -> tuple[float, int]:
+    """Return the scale and the zero point of a QuantizeLinear or DequantizeLinear."""
+    return (node.numbers(1) or [0])[0], (node.numbers(2) or [0])[0]

@@ -8,6 +8,7 @@ from policy_engine.policy.problems import quote
 from policy_engine.policy.values import trim
 
 _QUOTES = "'\"`\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb"
+_INVISIBLE = "[\u00ad\u200b\u200e\u200f\u2060\ufeff]"
 _VARIABLE = r"\$\{.*\}|\$\(.*\)|\$[a-z_]|\{\{.*\}\}|\{%.*%\}|^%\w+%$|^<[\w -]+>$"
 _MODEL_SUFFIX = r"\.(onnx|ort)$"
 _SEPARATOR = r"\s*[,;|]\s*|\s+or\s+"
@@ -29,6 +30,10 @@ def slip_in(fact: str, text: str, is_glob: bool = False) -> Slip | None:
         return Slip("the quotes are part of the text", f"write {bare}, in one pair of straight quotes")
     if (tidy := _without_stray_space(text)) != text:
         return Slip("it has stray white space", f"write {quote(tidy)}")
+    if (plain := _as_typed(text)) != text:
+        return Slip("it has signs that only look like the usual ones", f"type it again as {quote(plain)}")
+    if text.endswith((",", ";")):
+        return Slip(f"the {text[-1]!r} at its end is part of the text", "remove it")
     if found := re.fullmatch(r"(?:!=?\s*|not\s+(?!specified|available|applicable))(.+)", text):
         return Slip("a value cannot negate a test", f"write not: {{{fact}: {found[1]}}}")
     if text.startswith("^") or text.endswith("$"):
@@ -43,8 +48,13 @@ def slip_in(fact: str, text: str, is_glob: bool = False) -> Slip | None:
 
 def _without_stray_space(text: str) -> str:
     """Runs of plain spaces stay, as some chips have them in their names."""
-    visible = (letter for letter in trim(text) if unicodedata.category(letter) != "Cf")
-    return re.sub(r"\s", " ", "".join(visible))
+    return re.sub(r"\s", " ", re.sub(_INVISIBLE, "", trim(text)))
+
+
+def _as_typed(text: str) -> str:
+    """Return it with joined accents, and without a word processor's dashes or full-width letters."""
+    narrow = re.sub("[\uff01-\uff5e]", lambda found: unicodedata.normalize("NFKC", found[0]), text)
+    return re.sub("[\u2010-\u2015\u2212]", "-", unicodedata.normalize("NFC", narrow))
 
 
 def _members(fact: str, text: str, is_glob: bool) -> list[str]:
