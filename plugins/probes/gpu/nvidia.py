@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -149,6 +148,8 @@ def _find(nvml: Any, device: int) -> tuple[int, Any]:
 @cache
 def _bus_of(device: int) -> str:
     """Return the PCI address of CUDA's device with this index, or nothing where CUDA does not start."""
+    import subprocess  # here, since every start loads this module
+
     if getattr(sys, "frozen", False):  # there is no interpreter to start
         return ""
     ask = [sys.executable, "-ISc", _ASK_FOR_BUS, _CUDA, str(device)]
