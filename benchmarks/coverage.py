@@ -6,7 +6,7 @@ import onnx
 from onnxruntime.tools import onnx_model_utils
 from onnxruntime.tools.mobile_helpers import usability_checker as checker
 
-from benchmarks.report import table
+from benchmarks.report import ForDevelopers, table
 from policy_engine.model.inspection import inspect_model
 from policy_engine.model.pin import pin_for, pinned_copy, rewrite_inputs
 from policy_engine.registry.plugins import load_registry
@@ -69,7 +69,6 @@ def run(scratch):
             rows.append([f"`{name}`", peer, *figures, blockers])
     ocr = [row for name in OCR_SHAPES for row in shipped(name, scratch)]
     return [
-        table(["Model", "Provider", "Estimate", "Checker", "The estimate's blockers"], rows),
-        "The OCR models with open shapes, pinned, and as `export --format model` writes them:",
+        ForDevelopers(table(["Model", "Provider", "Estimate", "Checker", "The estimate's blockers"], rows)),
         table(["Model", "Shape", "Provider", "Open", "Pinned", "Exported", "Rewrites kept"], ocr),
     ]

@@ -1,4 +1,4 @@
-"""How lint and diff scale, beside OPA."""
+"""How lint, test and diff scale, beside OPA."""
 
 import json
 from random import Random
@@ -31,6 +31,17 @@ def write_rules(path, count, tolerance="5%"):
         )
     )
     return path
+
+
+def write_suite(folder, count):
+    """Return a policy of so many rules, with as many cases beside it."""
+    cases = (
+        f"  - name: c{n}\n    facts: {{label.site: s{n // 4}, android.api_level: {27 + n % 4 * 2}, "
+        f"soc.model: sm{n % 7}150}}\n    expect: {{rule: r{n}}}\n"
+        for n in range(count)
+    )
+    (folder / f"suite-{count}.test.yaml").write_text("version: 1\ncases:\n" + "".join(cases))
+    return write_rules(folder / f"suite-{count}.yaml", count)
 
 
 def host_facts(random):
@@ -66,6 +77,8 @@ def run(scratch):
     opa = [conda_package("opa") / "bin" / "opa", "check", small.with_suffix(".rego")]
     lints = [[ORT_POLICY, "lint", "--strict", path] for path in (small, large)]
     (peer, thousand, many), _ = in_turn([opa, *lints], statuses=(0,))
+    suites = [[ORT_POLICY, "test", write_suite(scratch, count)] for count in (300, 3000)]
+    (few_cases, many_cases), _ = in_turn(suites, statuses=(0,))
     old, new = write_rules(scratch / "old.yaml", 100), write_rules(scratch / "new.yaml", 100, "9%")
     fleets = [write_hosts(scratch / f"hosts-{count}", count) for count in (10_000, 100_000)]
     (few, all_hosts), (_, memory) = in_turn(
@@ -74,6 +87,11 @@ def run(scratch):
     rows = [
         (f"`lint` / `opa check`, 1,000 rules ({median(thousand):.2f} s)", paired(thousand, peer), 10),
         (f"`lint`, 10,000 rules ({median(many):.1f} s) / 1,000", paired(many, thousand), 15),
+        (
+            f"`test`, 3,000 rules and cases ({median(many_cases):.2f} s) / 300",
+            paired(many_cases, few_cases),
+            10,
+        ),
         (f"`diff --fleet`, 100,000 hosts ({median(all_hosts):.0f} s) / 10,000", paired(all_hosts, few), 10),
         ("`diff --fleet`, 100,000 hosts, peak MB", round(memory), 500),
     ]

@@ -16,6 +16,7 @@ def ort_policy_exporters() -> list[Exporter]:
     return [
         Exporter("json", _export_plan),
         Exporter("perf-test", perf_test.export),
+        Exporter("gradle", java.export, settings=("package", "facts", "ort")),
         Exporter("java", java.export, settings=("package", "facts")),
         Exporter("java-rules", java.export_rules, settings=("package", "facts")),
         Exporter("model", _export_model),

@@ -132,8 +132,6 @@ def export(
     """
     config, registry = read_options(policy=policy), load_registry()
     exporters, vocabulary = registry.exporters(), registry.vocabulary
-    if java := exporters.get("java"):  # gradle is the same export, laid out as a module
-        exporters["gradle"] = java._replace(name="gradle", settings=(*java.settings, "ort"))
     exporter = exporters.get(name := format_name.lower())
     if exporter or name in FORMATS:
         signing = {"trust", "key", "share", "min_sequence"}

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -41,11 +41,11 @@ class Model(NamedTuple):
             _is_public(os.path.realpath(file.path)) for file in self.files
         )
 
-    def path_to_note(self, cache: str | None) -> str | None:
-        """Return its path, unless that would show a private folder to everyone who can read the cache."""
+    def path_to_note(self, caches: Iterable[str]) -> str | None:
+        """Return its path, unless that would show a private folder to everyone who can read a cache."""
         if not isinstance(self.given, str):
             return None
-        is_cache_open = cache is not None and _is_public(os.path.realpath(cache), stat.S_IXOTH)
+        is_cache_open = any(_is_public(os.path.realpath(cache), stat.S_IXOTH) for cache in caches)
         is_folder_open = _is_public(os.path.realpath(os.path.dirname(self.given)), stat.S_IXOTH)
         return self.given if is_folder_open or not is_cache_open else None
 

@@ -95,7 +95,7 @@ class Context(NamedTuple):
             instructions=self.instructions,
             workaround=self.workaround,
             workaround_reasons=self.workaround_reasons,
-            path=self.model.path_to_note(self.store.writable_root()),
+            path=self.model.path_to_note(self.store.roots),
         )
 
     def with_workaround(self, settings: Settings, *reasons: str) -> "Context":

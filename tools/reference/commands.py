@@ -3,18 +3,22 @@
 import inspect
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 import click
+import yaml
 
 from policy_engine.cli.main import main
 
 from .shared import table
 
+_NOTES = yaml.safe_load(Path(__file__).with_name("command_notes.yaml").read_text(encoding="utf-8"))
+
 
 def parts() -> Iterator[str]:
     found = dict(_below(main, ()))
     yield "# Commands"
-    yield from _paragraphs(main.epilog)
+    yield _NOTES[""].strip()
     yield table(
         ("Command", "Job"),
         (
@@ -25,10 +29,12 @@ def parts() -> Iterator[str]:
     for name, command in found.items():
         usage = " ".join(command.collect_usage_pieces(click.Context(command)))
         yield from (f"## {name}", f"`ort-policy {name} {usage}`")
-        yield from (*_paragraphs(command.help), *_paragraphs(command.epilog))
+        yield from _paragraphs(command.help)
         options = [each for each in command.params if isinstance(each, click.Option) and not each.hidden]
         if options:
             yield table(("Option", "Meaning"), map(_option, options))
+        if name in _NOTES:
+            yield _NOTES[name].strip()
 
 
 def _below(group: click.Group, path: tuple[str, ...]) -> Iterator[tuple[str, click.Command]]:

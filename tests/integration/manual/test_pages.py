@@ -11,9 +11,10 @@ import onnx
 import pytest
 
 from policy_engine.testing import FakeHost
+from tests.integration.android.test_logcat import summary
 from tests.integration.manual.pages import WRITTEN, blocks, follow, not_printed, run_script
 from tests.support import applications, environments, testbed
-from tests.support.commands import ROOT, write_files
+from tests.support.commands import COMMAND, ROOT, write_files
 from tests.support.processes import free_port
 
 DOCS = ROOT / "docs"
@@ -64,6 +65,12 @@ def add_model(folder, model, feeds):
     write_files(folder, {"app.py": APP, "server.py": SERVER, "send_requests.py": CLIENT})
 
 
+def add_scripts(folder, scripts):
+    for name, line in scripts.items():
+        (folder / name).write_text(f"#!/bin/sh\n{line}\n")
+        (folder / name).chmod(0o755)
+
+
 def add_classifier(folder):
     add_model(folder, testbed.fetch("ocr_cls"), [testbed.feeds("ocr_cls")])
 
@@ -90,6 +97,7 @@ def test_shown_output_is_matched_in_order_and_without_its_figures(shown, lacking
 
 
 @pytest.mark.external
+@pytest.mark.long
 def test_readme(work):
     shutil.copy(testbed.fetch("ocr_rec"), work / "model.onnx")
     follow(ROOT / "README.md", work)
@@ -136,9 +144,8 @@ def test_deploy(work):
 def test_fleet(work):
     add_classifier(work)
     policy = "version: 1\nrules: [{id: all, prefer: [cpu], measure: {effort: rapid, rewrite: false}}]\n"
-    write_files(work, {"policy.yaml": policy, "restart.sh": "", "is-ready.sh": ""})
-    for script in work.glob("*.sh"):
-        script.chmod(0o755)
+    (work / "policy.yaml").write_text(policy)
+    add_scripts(work, {"restart.sh": "true", "is-ready.sh": "true"})
     follow(DOCS / "fleet.md", work)
 
 
@@ -153,8 +160,13 @@ def test_the_rollout_script_promotes_the_good_release_and_withdraws_the_others(w
 
 
 @pytest.mark.external
-def test_android(work):
-    shutil.copy(testbed.fetch("ocr_cls"), work / "model.onnx")
+def test_android(work, tmp_path, monkeypatch):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    model = shutil.copy(testbed.fetch("ocr_cls"), work / "model.onnx")
+    onnx.save(convert_float_to_float16(onnx.load(model), keep_io_types=True), work / "half.onnx")
+    add_scripts(tmp_path, {"adb": f"echo '{summary(1, 179, 179)}'"})  # there is no phone
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     follow(DOCS / "android.md", work)
 
 
@@ -164,9 +176,9 @@ def test_plugins(work, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv := tmp_path / "venv"], check=True)
     [packages] = venv.glob("lib/*/site-packages")
     (packages / "outer.pth").write_text(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")
-    for command, module in {"pip": "pip", "ort-policy": "policy_engine"}.items():
-        (venv / "bin" / command).write_text(f'#!/bin/sh\nexec python -Pm {module} "$@"')
-        (venv / "bin" / command).chmod(0o755)
+    add_scripts(
+        venv / "bin", {"pip": 'exec python -m pip "$@"', "ort-policy": f'exec python {COMMAND[0]} "$@"'}
+    )
     follow(DOCS / "plugins.md", work, commands=venv / "bin")
 
 
