@@ -81,9 +81,12 @@ class Engine:
             name: The fact `model.name`. By default the file's stem.
             inputs: Real inputs: a feed dict, an .npz file, a folder of such files, or a list of these.
             shapes: Without `inputs`, the shape of each seeded input. Open sizes are guessed otherwise.
-            expected: The right outputs for `inputs`, in place of the CPU provider's.
-            fixed_shapes: A promise to send only this one shape, so that the model may be pinned to it.
-            overrides: The application's own settings, as `{"session": {...}, "config": {...}}`.
+            expected: The right outputs for `inputs`, in place of the CPU provider's. For each sample, give a
+                dict by name, an .npz path, or the list that `run` returns.
+            fixed_shapes: A promise to send only this one shape, so that the model may be pinned to it. The
+                session then takes no other. An .ort model cannot be pinned.
+            overrides: The application's own settings, as `{"session": {...}, "config": {...}}`. They win
+                over the policy's. Text reaches ORT as written, and ORT reads "true" as off, so write "1".
             custom_ops: The path of an operator library, or several.
             weights: Each feed's share of the traffic, in any unit.
 

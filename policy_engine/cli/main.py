@@ -120,10 +120,10 @@ def _report(error: BaseException) -> int:
 @click.group("ort-policy", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(VERSION, prog_name="ort-policy", message="%(prog)s %(version)s")
 def main() -> None:
-    """Run ONNX models faster, with the same answers.
+    """A deployment policy engine for ONNX Runtime.
 
-    ort-policy measures providers, settings and rewrites on this machine, and remembers the best. A policy
-    says what may be tried on which device.
+    A policy says what may be tried on which device. ort-policy measures those providers, settings and
+    rewrites on this machine, checks their answers, and remembers the best.
 
     Start with: ort-policy run -- python app.py
     """

@@ -51,7 +51,7 @@ class Host(Protocol):
         """The names in a folder, sorted."""
 
     def run(self, command: str) -> str | None:
-        """The output of a command such as `service list`. No shell interprets it."""
+        """The output of a command such as `service list`, without a shell. A dump has service_list.txt."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +91,11 @@ class DeviceCheck(NamedTuple):
 
 
 class Subject(NamedTuple):
-    """What `lint` was given."""
+    """What `lint` was given.
+
+    `policy.rules` has each `Rule`. `policy.candidates` has, by name, each `span` and `candidate`.
+    `policy.denies` has each `id`, `span`, `reason` and `providers`. A plan has a `rule` and `candidates`.
+    """
 
     policy: "Policy"
     facts: Facts | None  # of --facts
@@ -107,7 +111,9 @@ class PolicyCheck(NamedTuple):
 
 
 class Export(NamedTuple):
-    """What `export` was given. Every start imports this class, so its methods import what they need."""
+    """What `export` was given. An exporter raises `PolicyEngineError` to refuse it."""
+
+    # Every start imports this class, so its methods import what they need.
 
     policy: "Policy"
     vocabulary: Vocabulary
@@ -157,7 +163,12 @@ class Export(NamedTuple):
         return planner.with_benefit_of_doubt(needs) if lenient else needs
 
     def read_yaml(self, path: str) -> AbstractContextManager[tuple["Reader", "Node"]]:
-        """A reader and the root of a YAML file. Leaving the block raises the first problem, with its line."""
+        """A reader and the root of a YAML file. Leaving the block raises the first problem, with its line.
+
+        The reader has `fields(node, keys, required)`, `texts(node)`, `text(node)`, `is_text(node)`,
+        `report(code, node.span, message, help)` and `value(node, type, choices=..., low=..., high=...)`.
+        A type is bool, int, number, choice, text, duration, size or share.
+        """
         from policy_engine.policy.parser.reader import read_document
 
         return read_document(os.path.abspath(path), self.vocabulary)

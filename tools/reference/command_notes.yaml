@@ -2,6 +2,7 @@
 "": |
   Results go to stdout. Progress, warnings and errors go to stderr. An option that you leave out is read from
   [its variable](../deploy.md#the-library). `ORT_POLICY_TRACEBACK=1` shows the traceback of an unexpected error.
+  Piped output is not folded, unless `COLUMNS` is set.
 
   The exit status is 0 if all is well, 1 if problems were found, 2 if the command could not run, and 3 if it cannot
   tell. It is 130 after an interrupt, and 141 if the reader of stdout went away. `--html`, `--junit` and `--markdown`
@@ -35,7 +36,7 @@ compare: |
   Goldens are one `.npz` file for each sample, and `goldens.json`. They refuse other inputs. The Python of
   `--new-python` needs only ORT and numpy, and may be 3.8 or later.
 explain: |
-  The JSON has `policy`, `rule`, `candidates`, `descriptions`, `plan`, and:
+  The JSON has `policy`, `rule`, `candidates`, `descriptions`, `denied`, `plan`, and:
 
   - `rules`: each `id`, `status` (`matched`, `not_matched` or `shadowed`), `reason`, `description`, `file` and `line`
   - `estimates`, with `--model`: each `candidate`, `provider`, `nodes`, `taken`, `partitions` and `blockers`

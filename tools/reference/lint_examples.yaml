@@ -10,8 +10,9 @@ warnings:
       +  - {id: a, match: {cpu.arch: aarch64, soc.model: sm8550}, prefer: [xnnpack]}
          - {id: rest, prefer: [cpu]}
     about: >-
-      No device reports this value. It is another name for a known value, a misspelling of one, or has the wrong
-      form. [The list of facts](facts.md#known-values) lists the known values. A new chip or vendor that is well
+      No device reports this value. It is another name for a known value, a misspelling of one, or has the wrong form.
+      Or it is a slip: a model file's suffix or folder, a list without brackets, quotes inside the text, a variable,
+      stray white space, a look-alike sign, a negation or a regular expression. [The list of facts](facts.md#known-values) lists the known values. A new chip or vendor that is well
       formed gets no warning. If your device really reports the value, [silence the line](../policy.md#lint-it).
       An unknown member of `ort.providers` gets the same warning under the code `unknown-provider`.
   literal-wildcard:

@@ -70,9 +70,7 @@ def _declaration(node: ast.ClassDef | ast.FunctionDef, source: list[str]) -> Ite
     if any(ast.unparse(decorator) == "property" for decorator in node.decorator_list):
         yield " " * node.col_offset + "@property"
     end = first.end_lineno if ast.get_docstring(node) else _start(first, source)
-    yield from source[node.lineno - 1 : end]
-    if not ast.get_docstring(node):
-        yield " " * first.col_offset + "..."
+    yield "\n".join(source[node.lineno - 1 : end]) + ("" if ast.get_docstring(node) else " ...")
     for member in node.body if isinstance(node, ast.ClassDef) else ():
         if isinstance(member, ast.AnnAssign) and _is_public(node, ast.unparse(member.target)):
             yield from source[_start(member, source) : member.end_lineno]
