@@ -62,6 +62,14 @@ class Suite(NamedTuple):
     cases: list[Case]
 
 
+class _Names(NamedTuple):
+    """What a case may refer to."""
+
+    rules: set[str]
+    runners: set[str]
+    winners: set[str]
+
+
 def find_suites(paths: Sequence[str]) -> list[str]:
     """The files of cases for these paths. Each is such a file, a policy or a folder."""
     found: list[str] = []
@@ -94,8 +102,8 @@ def load_suite(path: str, registry: Registry) -> Suite:
         )
         rules = {rule.id.lower() for rule in policy.rules}
         runners = {*policy.candidates, *registry.vocabulary.providers}
-        nodes = reader.items(fields.get("cases"), False)
-        cases = [_case(reader, node, rules, runners, registry) for node in nodes]
+        names = _Names(rules, runners, winners={*runners, FALLBACK, ERROR})
+        cases = [_case(reader, node, names, registry) for node in reader.items(fields.get("cases"), False)]
     return Suite(path, policy, cases)
 
 
@@ -104,12 +112,12 @@ def _beside(path: str) -> str:
     return next(filter(os.path.exists, names), names[0])
 
 
-def _case(reader: Reader, node: Node, rules: set[str], runners: set[str], registry: Registry) -> Case:
+def _case(reader: Reader, node: Node, names: _Names, registry: Registry) -> Case:
     keys = "name", "facts", "dump", "trials", "expect"
     fields = reader.fields(node, keys, required=("name", "expect"), inner={"expect": _EXPECTED})
     trials = {}
     for name, (key, entry) in reader.entries(fields.get("trials")).items():
-        _known(reader, "candidate", key, runners)
+        _known(reader, "candidate", key, names.runners)
         figures = reader.fields(entry, _FIGURES)
         trials[name] = {figure: reader.scalar(value, _FIGURES[figure]) for figure, value in figures.items()}
     expect = reader.fields(fields.get("expect"), _EXPECTED)
@@ -124,14 +132,12 @@ def _case(reader: Reader, node: Node, rules: set[str], runners: set[str], regist
     if isinstance(rule := expect.get("rule"), Text) and rule.is_null:
         expected["rule"] = None
     elif rule is not None:
-        expected["rule"] = _known(reader, "rule", reader.text(rule), rules)
+        expected["rule"] = _known(reader, "rule", reader.text(rule), names.rules)
     if "candidates" in expect:
         listed = reader.texts(expect["candidates"])
-        expected["candidates"] = [_known(reader, "candidate", text, runners) for text in listed]
+        expected["candidates"] = [_known(reader, "candidate", text, names.runners) for text in listed]
     if "winner" in expect:
-        expected["winner"] = _known(
-            reader, "candidate", reader.text(expect["winner"]), {*runners, FALLBACK, ERROR}
-        )
+        expected["winner"] = _known(reader, "candidate", reader.text(expect["winner"]), names.winners)
     name = reader.scalar(fields.get("name"), str) or ""
     placed = {key: (value, expect[key].span) for key, value in expected.items()}
     dumped, written_facts = (_facts(reader, key, fields.get(key), registry) for key in ("dump", "facts"))

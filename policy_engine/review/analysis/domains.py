@@ -4,8 +4,8 @@ import math
 import re
 import string
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import count, islice, permutations
 from typing import Any, Protocol
@@ -133,21 +133,27 @@ class Texts:
 
     def __init__(self, fact: Fact, tests: Sequence[FactTest], work: Work) -> None:
         self._work = work
-        self._globs: dict[str, dict[str, Variable]] = defaultdict(dict)  # by prefix
+        self._globs: dict[str, Variable] = {}
         cells = {("", True)}  # a text, and whether it stands for the rest under that prefix
         for test in tests:
             for operand in operands(test):
                 prefix = _prefix(operand) if test.operator == "glob" else operand
                 cells.add((prefix, prefix != operand))
                 if operand[len(prefix) :].strip("*"):
-                    self._globs[prefix].setdefault(operand, Variable(fact.name, 2))
+                    self._globs.setdefault(operand, Variable(fact.name, 2))
         # The rests come first, so that each kind is one run under any prefix.
         self._rests, self._named = (
             sorted(text for text, rest in cells if rest == kind) for kind in (True, False)
         )
         self._cells = [(text, True) for text in self._rests] + [(text, False) for text in self._named]
         self._numbers = {cell: number for number, cell in enumerate(self._cells, 1)}
-        self._patterns = {free: glob for globs in self._globs.values() for glob, free in globs.items()}
+        self._patterns = {free: glob for glob, free in self._globs.items()}
+        self._by_literal = _GlobsByLiteral(self._globs)
+        self._named_fits: dict[str, list[int]] = defaultdict(list)  # the named cells that fit each glob
+        for text in self._named:
+            for glob in self._by_literal.may_fit(text):
+                if fnmatchcase(text, glob):
+                    self._named_fits[glob].append(self._numbers[text, False])
         self.variable = Variable(fact.name, len(cells) + 1)
 
     def formula(self, test: FactTest) -> Formula:
@@ -155,9 +161,9 @@ class Texts:
         if test.operator != "glob" or (prefix := _prefix(glob)) == glob:
             return literal(self.variable, only(self._numbers[text, False] for text in operands(test)))
         rests, named = _under(prefix, self._rests, 1), _under(prefix, self._named, 1 + len(self._rests))
-        if (free := self._globs[prefix].get(glob)) is None:
+        if (free := self._globs.get(glob)) is None:
             return literal(self.variable, union([rests, named]))
-        fitting = only(cell for cell in range(*named) if fnmatchcase(self._cells[cell - 1][0], glob))
+        fitting = only(self._named_fits[glob])
         return any_of(
             [literal(self.variable, fitting), all_of([literal(self.variable, rests), present(free)])]
         )
@@ -182,10 +188,26 @@ class Texts:
         if (text, False) in self._numbers:
             return text, {self.variable: self._numbers[text, False]}
         prefixes = [text[:end] for end in range(len(text) + 1) if (text[:end], True) in self._numbers]
-        globs = [pair for prefix in prefixes for pair in self._globs.get(prefix, {}).items()]
+        globs = self._by_literal.may_fit(text)
         self._work.spend(1 + len(globs) // 4)
-        fitting = {free: 1 for glob, free in globs if fnmatchcase(text, glob)}
+        fitting = {self._globs[glob]: 1 for glob in globs if fnmatchcase(text, glob)}
         return text, {self.variable: self._numbers[prefixes[-1], True], **fitting}
+
+
+class _GlobsByLiteral:
+    """Globs, each filed under the rarest of its literal pieces, which any text that fits must contain."""
+
+    def __init__(self, globs: Iterable[str]) -> None:
+        pieces = {glob: [piece for piece in re.split(WILDCARD, glob) if piece] for glob in globs}
+        uses = Counter(piece for of_glob in pieces.values() for piece in of_glob)
+        self._filed: dict[str, list[str]] = defaultdict(list)
+        for glob, of_glob in pieces.items():
+            self._filed[min(of_glob, key=uses.__getitem__, default="")].append(glob)
+        self._lengths = sorted(set(map(len, self._filed)))
+
+    def may_fit(self, text: str) -> list[str]:
+        pieces = (text[at : at + length] for length in self._lengths for at in range(len(text) - length + 1))
+        return [glob for piece in dict.fromkeys(pieces) for glob in self._filed.get(piece, ())]
 
 
 def _under(prefix: str, texts: list[str], first: int) -> tuple[int, int]:
