@@ -19,9 +19,11 @@ _RIVALS = (
     "(?:in|out)put",
     "int(?:er|ra)",
     "[lg](?:te?|e)",
-    "[0-9]+",
+    "[bt]f|fp|b?float|u?int",
 )
-_NEGATIONS = ("no", "not", "non", "never", "without", "disable", "disabled")
+_NEGATIONS = ("no", "not", "non", "never", "without", "off", "disable", "disabled")
+_FUSED_NEGATION = "^(?:never|without|no[nt]?|un|[dm]is)|(?:not|off|less)$"
+CONTRACTED_NOT = "(?<![a-z])(?:is|are|do|does|has|ca|wo|must|should)n['\u2019o]?t"
 
 
 class Problem(NamedTuple):
@@ -77,8 +79,12 @@ def nearest(word: str, names: Iterable[str], likeness: float = 0.6) -> str | Non
 def _contradicts(word: str, name: str) -> bool:
     import difflib
 
-    typed, offered = (set(re.findall("[a-z]+|[0-9]+", text.replace("imum", ""))) for text in (word, name))
+    typed, offered = _parts(word), _parts(name)
     lost, gained = typed - offered, offered - typed
+    if any(part.isdigit() for part in lost | gained):
+        return True
+    if any(_negates(one, other) or _negates(other, one) for one in lost for other in gained):
+        return True
     for rivals in _RIVALS:
         ours, theirs = ([part for part in parts if re.fullmatch(rivals, part)] for parts in (lost, gained))
         if ours and theirs:
@@ -89,6 +95,19 @@ def _contradicts(word: str, name: str) -> bool:
         for parts, others in ((lost, gained), (gained, lost))
         for part in parts
     )
+
+
+def _parts(name: str) -> set[str]:
+    return set(re.findall("[a-z]+|[0-9]+", re.sub(CONTRACTED_NOT, " not ", name.replace("imum", ""))))
+
+
+def _negates(part: str, other: str) -> bool:
+    """Whether a word is more like another without its fused negation: `nofallback`, but not `nomral`."""
+    from difflib import SequenceMatcher
+
+    bare = re.sub(_FUSED_NEGATION, "", part)
+    likeness = max(SequenceMatcher(None, part, other).ratio(), 0.5)
+    return SequenceMatcher(None, bare, other).ratio() > likeness
 
 
 def suggest(word: str, names: Iterable[str]) -> str | None:

@@ -8,7 +8,7 @@ from policy_engine.policy.parser import scalars
 from policy_engine.policy.parser.nodes import Items, Node, Table, Text
 from policy_engine.policy.parser.reader import Reader
 from policy_engine.policy.parser.scalars import Field
-from policy_engine.policy.problems import quote, suggest
+from policy_engine.policy.problems import CONTRACTED_NOT, quote, suggest
 from policy_engine.policy.types import Condition, FactTest, Group
 from policy_engine.policy.values import trim
 from policy_engine.types.declarations import Fact, Scalar
@@ -44,7 +44,7 @@ _OTHER_WORDS = {
     "glob": "like match matches regex pattern prefix startswith starts_with endswith ends_with",
     "contains": "has include includes",
 }
-_NEGATED = r"n(e|eq|in)$|!|<>|not|is_?not|exc(ept|lude)|without|lacks"
+_NEGATED = rf"n(e|eq|in)$|!|<>|no|un(?!der)|mis|(is|does)_?not|{CONTRACTED_NOT}|exc(ept|lude)|without|lacks"
 _JOINS = {"and": "all", "or": "any", "unless": "not", "except": "not", "exclude": "not"}
 _BESIDE_MATCH = ("prefer", "measure", "require", "on_failure", "description", "providers", "reason", "source")
 _KINDS = {"text": "text", "int": "a number", "float": "a number", "version": "a version"}

@@ -12,8 +12,18 @@ _INVISIBLE = "[\u00ad\u200b\u200e\u200f\u2060\ufeff]"
 _VARIABLE = r"\$\{.*\}|\$\(.*\)|\$[a-z_]|\{\{.*\}\}|\{%.*%\}|^%\w+%$|^<[\w -]+>$"
 _MODEL_SUFFIX = r"\.(onnx|ort)$"
 _SEPARATOR = r"\s*[,;|]\s*|\s+or\s+"
-# What follows a comma in the names of real devices: "Qualcomm Technologies, Inc".
-_COMPANY = r"(inc|ltd|llc|co|corp|limited|gmbh)\b"
+_ALTERNATIVES = r"\{.*(,|\.\.).*\}|\(.*\|.*\)"
+# The commas in the names of real devices.
+_REAL_COMMAS = (
+    r",\s*(?:inc|ltd|llc|co|corp|limited|gmbh)\b",  # Qualcomm Technologies, Inc
+    r"\([^)]*\)|\[[^]]*\]",  # llvmpipe (LLVM 15, 256 bits)
+    r"\b(?:iphone|ipad|ipod|i?mac|virtualmac|watch|appletv)[^\s,]*,[\d*?[]",  # iPhone14,2
+    r",\s(?:altivec|\S+ compute cores)",  # POWER9, altivec supported
+    r"\b(?:stepping|revision) +\w+,",  # Intel64 Family 6 Model 85 Stepping 7, GenuineIntel
+)
+_DEVICE_TREE_NAME = r"[^\s,]+,[^\s,]+"  # rockchip,rk3588
+# What follows "not" in a value that names a state: "not set", "not specified".
+_STATE = r"(?:set|known|ready|yet|in use|\w{2,}(?:ed|able))\b"
 
 
 class Slip(NamedTuple):
@@ -23,6 +33,30 @@ class Slip(NamedTuple):
 
 def slip_in(fact: str, text: str, is_glob: bool = False) -> Slip | None:
     """Return what is amiss with the text that a fact is compared to. It is in lower case."""
+    if slip := slip_of_typing(text):
+        return slip
+    if text.endswith((",", ";")):
+        return Slip(f"the {text[-1]!r} at its end is part of the text", "remove it")
+    if found := re.fullmatch(rf"(?:!=?\s*|not\s+(?!\s|{_STATE}))(.+)", text):
+        return Slip("a value cannot negate a test", f"write not: {{{fact}: {found[1]}}}")
+    if text.startswith("^") or text.endswith("$"):
+        return Slip("a value is no regular expression", "write the whole text, or a `glob` with * and ?")
+    each = "write one `glob` for each, under `any`"
+    if re.search(_ALTERNATIVES, text):
+        return Slip("brackets offer no alternatives", each if is_glob else "list each whole text, as [a, b]")
+    if len(members := _members(fact, text, is_glob)) > 1:
+        listed = ", ".join(repr(member) if re.search(r"[][,]", member) else member for member in members)
+        return Slip("it is one text, not a list", each if is_glob else f"write [{listed}]")
+    if fact == "model.name" and re.search(r"[/\\]", text):
+        # The stem alone would match its namesakes in every other folder.
+        return Slip("a model's name has no folder", "name the model with `name=` or `--name`, and match that")
+    if fact == "model.name" and (stem := re.sub(_MODEL_SUFFIX, "", text)) != text:
+        return Slip("a model is named by its file's stem, without the suffix", f"write {quote(stem)}")
+    return None
+
+
+def slip_of_typing(text: str) -> Slip | None:
+    """Return what is amiss with any text, be it a value or a label's name."""
     if re.search(_VARIABLE, text):
         return Slip("a policy expands no variables", "write the value itself, or fill it in before deploying")
     if text and (text[0] in _QUOTES or text[-1] in _QUOTES[2:]):
@@ -32,17 +66,6 @@ def slip_in(fact: str, text: str, is_glob: bool = False) -> Slip | None:
         return Slip("it has stray white space", f"write {quote(tidy)}")
     if (plain := _as_typed(text)) != text:
         return Slip("it has signs that only look like the usual ones", f"type it again as {quote(plain)}")
-    if text.endswith((",", ";")):
-        return Slip(f"the {text[-1]!r} at its end is part of the text", "remove it")
-    if found := re.fullmatch(r"(?:!=?\s*|not\s+(?!specified|available|applicable))(.+)", text):
-        return Slip("a value cannot negate a test", f"write not: {{{fact}: {found[1]}}}")
-    if text.startswith("^") or text.endswith("$"):
-        return Slip("a value is no regular expression", "write the whole text, or a `glob` with * and ?")
-    if len(members := _members(fact, text, is_glob)) > 1:
-        listed = "write one `glob` for each, under `any`" if is_glob else f"write [{', '.join(members)}]"
-        return Slip("it is one text, not a list", listed)
-    if fact == "model.name" and (stem := re.sub(_MODEL_SUFFIX, "", re.split(r"[/\\]", text)[-1])) != text:
-        return Slip("a model is named by its file's stem, without folder or suffix", f"write {quote(stem)}")
     return None
 
 
@@ -61,13 +84,8 @@ def _members(fact: str, text: str, is_glob: bool) -> list[str]:
     """Return the entries of what was meant as a list, or nothing where a real value may look like this."""
     if not is_glob and re.fullmatch(r"\[.*\]", text):
         return [member.strip(_QUOTES) for member in re.split(_SEPARATOR, text[1:-1].strip())]
-    members = re.split(_SEPARATOR, text)
-    if not all(members) or any(re.match(_COMPANY, member) for member in members[1:]):
+    if fact == "board.model" and re.fullmatch(_DEVICE_TREE_NAME, text):
         return []
-    if fact.startswith("label.") or fact == "model.name":
-        return members
-    # Real ones: "iPhone14,2", "POWER9, altivec supported" and "llvmpipe (LLVM 15, 256 bits)".
-    if re.search(r",\S|\([^)]*[,;|]", text):
-        return []
-    is_words = not any(" " in member for member in members)
-    return members if is_words or len({member.split()[0] for member in members}) == 1 else []
+    real = "|".join(_REAL_COMMAS)
+    members = re.sub(f"({real})|{_SEPARATOR}", lambda found: found[1] or "\n", text).split("\n")
+    return members if all(members) else []

@@ -15,11 +15,12 @@ from policy_engine.policy.types import FactTest, Policy, tests_in
 from policy_engine.policy.values import trim
 from policy_engine.registry.hooks import Finding
 from policy_engine.review.analysis.domains import WILDCARD, operands
-from policy_engine.review.lint.slips import slip_in
+from policy_engine.review.lint.slips import slip_in, slip_of_typing
 from policy_engine.types.declarations import Fact, Facts, Vocabulary
 
 _LONGEST_VALUE = 200  # of those that are looked into
 _SHORTEST_MISSPELT = 5  # shorter names lie a letter apart by chance: sme, sve, sse
+_SHORTEST_NAME = 4  # a shorter word is part of a name, as in "tensor g3"
 _MOST_SAMPLES = 256
 
 
@@ -32,6 +33,9 @@ def impossible_values(policy: Policy, vocabulary: Vocabulary) -> Iterator[Findin
 def check_test(test: FactTest, vocabulary: Vocabulary) -> Iterator[Finding]:
     """Yield a finding for each of a test's values that no device has."""
     fact, span, is_glob = test.fact, test.span, test.operator == "glob"
+    if slip := slip_of_typing(fact.name.removeprefix("label.")[:_LONGEST_VALUE].rstrip()):
+        message = f"no device has {quote(fact.name)}, since {slip.cause}"
+        yield Finding("impossible-value", message, slip.help, span=span)
     for value in map(str, operands(test)) if test.operator != "exists" else ():
         if value in fact.values:
             continue
@@ -89,7 +93,7 @@ def _literal_wildcard(fact: Fact, value: str, span: Span) -> Finding:
 
 def _check_glob(fact: Fact, glob: str, span: Span) -> Iterator[Finding]:
     if not _may_fit(fact, glob):
-        tidied = re.sub(r"[\s.]", "", glob)  # a dot is often meant as in a regular expression
+        tidied = re.sub(r"(?<!\*)\s|\.", "", glob)  # a dot is often meant as in a regular expression
         help = f"did you mean {tidied!r}?" if _may_fit(fact, tidied) else _repair(fact, glob.strip("*"))
         yield Finding(
             "impossible-value", f"{fact.name} never fits {quote(glob)} on a real device", help, span=span
@@ -123,6 +127,8 @@ def _repair(fact: Fact, value: str) -> str:
         joined = "".join(value.split())
         tidied = [joined, *re.findall(r"^[a-z]+\d+", joined)]
     words = re.findall(r"[\w+]+", value)
+    if not _meant(fact, value) and (members := _as_list(fact, words)):
+        return f"write [{', '.join(members)}]"
     guesses = [_meant(fact, value), *tidied, *(_meant(fact, word) for word in words)]
     guesses += (_meant(fact, "".join(words[first:])) for first in range(1, len(words)))
     if right := next((guess for guess in guesses if guess and is_possible(fact, guess)), None):
@@ -133,6 +139,20 @@ def _repair(fact: Fact, value: str) -> str:
         return suggestion
     advice = "`ort-policy facts` shows a device's values"
     return f"{fact.name} holds {fact.doc}; {advice}" if fact.doc else advice
+
+
+def _as_list(fact: Fact, words: list[str]) -> list[str]:
+    """Return the words as values, where several of them each name one."""
+    members = list(dict.fromkeys(_meant(fact, word) or word for word in words))
+    # Among a text's known values, a strange word is more likely part of a name: "nvidia corporation".
+    takes_strangers = fact.type == "set" or not fact.values
+    named = [
+        member
+        for member in members
+        if member in fact.values
+        or (takes_strangers and len(member) >= _SHORTEST_NAME and is_possible(fact, member))
+    ]
+    return members if len(named) > 1 else []
 
 
 def _meant(fact: Fact, value: str) -> str | None:

@@ -24,6 +24,18 @@ def helps(write_policy, text):
         ("disable_mem_pattern", "enable_mem_pattern"),
         ("session.prepacking", "session.disable_prepacking"),
         ("not_match", "match"),
+        ("nofallback", "fallback"),
+        ("nonfallback", "fallback"),
+        ("fallback_off", "fallback"),
+        ("dont_fallback", "fallback"),
+        ("mismatch", "match"),
+        ("unmatch", "match"),
+        ("signed", "unsigned"),
+        ("isnt", "in"),
+        ("doesn't_contain", "contains"),
+        ("bf16", "fp16"),
+        ("uint8", "int8"),
+        ("x86", "x86_64"),
         ("use_fp32", "use_fp16"),
         ("max_p99", "max_p95"),
         ("session.inter_op_thread_affinities", "session.intra_op_thread_affinities"),
@@ -41,6 +53,8 @@ def test_a_name_of_another_meaning_is_not_suggested(word, name):
         ("cup.cores", "cpu.cores"),
         ("session.disabel_prepacking", "session.disable_prepacking"),
         ("fp_16", "fp16"),
+        ("nomral", "normal"),
+        ("falback", "fallback"),
     ],
 )
 def test_a_misspelling_is_repaired(word, name):
@@ -78,8 +92,10 @@ def test_hardware_is_led_to_its_providers(write_policy, word, providers):
     [
         *(
             (f"match: {{cpu.arch: {{{word}: arm}}}}", "`not`")
-            for word in ("ne", "neq", "'!='", "not", "not_in")
+            for word in ("ne", "neq", "'!='", "not", "not_in", "isnt", "unequal")
         ),
+        ("match: {ort.providers: {doesnt_contain: cuda}}", "`not`"),
+        ("match: {cpu.cores: {under: 4}}", "use 'lt'"),
         ("match: {ort.providers: {not_contains: cuda}}", "`not`"),
         ("match:\n    cpu.arch: != arm", "`not`"),
         ("match: {cpu.cores: {ge: 4}}", "use 'gte'"),

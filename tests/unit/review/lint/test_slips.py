@@ -9,8 +9,8 @@ from tests.support.commands import cli
 
 SLIPS = {
     "model.name: embed.onnx": "write 'embed'",
-    "model.name: models/embed": "write 'embed'",
-    r"model.name: C:\models\embed.ORT": "write 'embed'",
+    "model.name: minilm/model": "`name=` or `--name`",
+    r"model.name: C:\models\embed.ORT": "`name=` or `--name`",
     "model.name: {glob: 'embed*.onnx'}": "write 'embed*'",
     "label.site: fra, ams": "write [fra, ams]",
     "label.site: fra,ams": "write [fra, ams]",
@@ -19,6 +19,18 @@ SLIPS = {
     "label.site: '[fra, ams]'": "write [fra, ams]",
     "label.site: {glob: 'fra*, ams*'}": "one `glob` for each",
     "device.model: Pixel 7, Pixel 8": "write [pixel 7, pixel 8]",
+    "device.model: Pixel 7, Galaxy S23": "write [pixel 7, galaxy s23]",
+    "device.model: iPhone14,2, iPhone14,3": "write ['iphone14,2', 'iphone14,3']",
+    "gpu.model: Tesla T4, NVIDIA A10G": "write [tesla t4, nvidia a10g]",
+    "device.manufacturer: samsung,google": "write [samsung, google]",
+    "soc.model: sm8450,sm8475": "write [sm8450, sm8475]",
+    "cpu.features: {contains: 'avx2,fma'}": "write [avx2, fma]",
+    "device.model: {glob: 'sm-{s91,s92}*'}": "one `glob` for each",
+    "device.model: {glob: 'sm-(s91|s92)*'}": "one `glob` for each",
+    "device.model: sm-{s911b,s921b}": "list each whole text",
+    "label.${KEY}: x": "write the value itself",
+    "label.$KEY: {exists: true}": "write the value itself",
+    "label.\u201csite\u201d: fra": "write 'site'",
     "cpu.arch: x86_64, aarch64": "write [x86_64, aarch64]",
     "nnapi.drivers: {contains: 'armnn, neuron'}": "write [armnn, neuron]",
     "label.site: \u201cfra\u201d": "write 'fra'",
@@ -58,6 +70,9 @@ REAL = [
     ("label.site", "z\u00fcrich"),
     ("label.owner", "acme, inc."),
     ("label.site", "notre-dame"),
+    ("label.state", "not set"),
+    ("label.state", "not enrolled"),
+    ("device.model", "macbookpro18,1"),
 ]
 
 
@@ -71,6 +86,11 @@ def test_a_slip_is_a_warning_with_its_repair(write_policy, test):
     (found,) = findings(write_policy, test)
     assert (found["code"], found["severity"]) == ("impossible-value", "warning")
     assert SLIPS[test] in found["help"]
+
+
+@pytest.mark.parametrize("glob", ["iphone14,*", "iphone1[45],?", "*, inc*", "sm-[a,s]*"])
+def test_a_glob_for_real_values_is_no_slip(glob):
+    assert slip_in("device.model", glob, is_glob=True) is None
 
 
 @pytest.mark.parametrize(("fact", "value"), REAL)
