@@ -1,11 +1,13 @@
 """A test kit for plugin authors. It works on a plugin's module, which need not be installed."""
 
+import dis
 import inspect
 import os
 import re
 import tempfile
 import warnings
 from collections.abc import Mapping
+from itertools import pairwise
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -92,6 +94,8 @@ def check_plugin(plugin: ModuleType) -> None:
     others = [entry for entry in all_entry_points() if entry.built_in and entry.target != own.target]
     registry = _loaded([*others, own])
     _check_hook_names(plugin)
+    if not any(_is_marked(function) for _, function in inspect.getmembers(plugin, inspect.isroutine)):
+        raise AssertionError(f"{plugin.__name__} has no hooks: it needs a function marked with @hookimpl")
     if found := read_facts(plugin, FakeHost()):
         raise AssertionError(f"on a device with no files, its probes find {found}")
     for probe in _loaded([own]).probes:
@@ -136,6 +140,8 @@ def check_transform(
         if not changed:
             if pipeline.differs_from(before):
                 raise AssertionError(f"{transform.name} changed its model and counted no match")
+            if not isinstance(transform, Rewrite) and _forgets_to_return(transform.apply):
+                raise AssertionError(f"`apply` of {transform.name} never returns a model; return the new one")
             return None
         result = pipeline.to_proto()
         pipeline.save(saved := tempfile.mkdtemp(dir=folder))
@@ -157,9 +163,22 @@ def _check_hook_names(plugin: ModuleType) -> None:
     """Find the misspelt hooks that the registry passes over: those without the prefix and the mark."""
     known = [name for name in vars(hooks) if name.startswith(f"{hooks.PROJECT}_")]
     for name, function in inspect.getmembers(plugin, inspect.isfunction):
-        is_marked = hasattr(function, f"{hooks.PROJECT}_impl")
-        if not is_marked and (meant := nearest(name, known, _SAME_HOOK)):
+        if not _is_marked(function) and (meant := nearest(name, known, _SAME_HOOK)):
             raise AssertionError(f"{name} is never called: name it {meant}, and mark it with @hookimpl")
+
+
+def _is_marked(function: object) -> bool:
+    return hasattr(function, f"{hooks.PROJECT}_impl")
+
+
+def _forgets_to_return(function: object) -> bool:
+    """Whether a function does some work, and yet can only return a constant such as None."""
+    steps = list(dis.get_instructions(function)) if inspect.isfunction(function) else []
+    may_return_model = any(
+        step.opname == "RETURN_VALUE" and (step.is_jump_target or before.opname != "LOAD_CONST")
+        for before, step in pairwise(steps)
+    )
+    return not may_return_model and any(step.opname.startswith("CALL") for step in steps)
 
 
 def _check_declaration(transform: Transform) -> None:

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -111,6 +112,7 @@ def test_the_kit_holds_a_transform_to_its_word(conv_model):
         ("def ort_policy_probe()", "ort_policy_probe without @hookimpl"),
         ("def ortpolicy_probes()", "name it ort_policy_probes"),
         ("@hookimpl\ndef ort_policy_probe()", "not a hook"),
+        ("def transforms()", "has no hooks"),
     ],
 )
 def test_the_kit_finds_a_hook_that_is_never_called(tmp_path, monkeypatch, hook, complaint):
@@ -146,6 +148,26 @@ def change_and_count_nothing(model, _profiler):
 def test_the_kit_finds_a_change_that_is_not_returned(conv_model, transform):
     with pytest.raises(AssertionError, match="changed its model and"):
         check_transform(transform, conv_model, {"x": np.ones((1, 3, 32, 32), np.float32)})
+
+
+def change_a_copy(model):
+    if not model.graph.node:
+        return
+    change_a_node(deepcopy(model))
+
+
+def test_the_kit_finds_a_transform_that_can_never_return_a_model(conv_model):
+    forgetful = Transform(name="t", exact=True, applies=bool, apply=change_a_copy)
+    with pytest.raises(AssertionError, match="never returns a model"):
+        check_transform(forgetful, conv_model, {"x": np.ones((1, 3, 32, 32), np.float32)})
+
+
+def test_the_kit_passes_a_transform_that_could_have_returned_a_model(conv_model):
+    def apply(model):
+        return model if any(node.op_type == "Pow" for node in model.graph.node) else None
+
+    choosy = Transform(name="t", exact=True, applies=bool, apply=apply)
+    assert check_transform(choosy, conv_model, {"x": np.ones((1, 3, 32, 32), np.float32)}) is None
 
 
 def test_the_kit_passes_a_transform_that_finds_nothing(conv_model):
