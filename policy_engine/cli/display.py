@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import click
 from rich.console import Console
@@ -22,6 +23,16 @@ class Screen(Console):
         super().__init__(stderr=stderr, markup=False, emoji=False, highlight=False)
         if not (self.file.isatty() or os.environ.get("COLUMNS")):
             self.width = _UNFOLDED
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        """Print as rich does, but send a pipe no padding at the ends of lines."""
+        if self.is_terminal:
+            super().print(*objects, **options)
+            return
+        with self.capture() as padded:
+            super().print(*objects, **options)
+        self.file.write("\n".join(line.rstrip(" ") for line in padded.get().split("\n")))
+        self.file.flush()
 
     def on_broken_pipe(self) -> None:
         """Leave it to the one error handler; rich would exit with 1, which means that problems were found."""

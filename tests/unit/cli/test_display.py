@@ -14,6 +14,14 @@ def test_a_piped_row_stays_on_one_line(monkeypatch, capsys):
     assert capsys.readouterr().out.splitlines()[1:] == [f"{name}  {why}"]
 
 
+def test_a_piped_row_is_not_padded_at_its_end(capsys):
+    table = new_table("fact", "value")
+    table.add_row(plain("a"), plain("short"))
+    table.add_row(plain("b"), plain("a much longer one"))
+    Screen().print(table)
+    assert capsys.readouterr().out == "fact  value\na     short\nb     a much longer one\n"
+
+
 @pytest.mark.parametrize(
     ("objective", "figure"),
     [
