@@ -50,6 +50,7 @@ class Record(NamedTuple):
     unusable: str | None = None  # why the inputs did not run
     setbacks: int = 0  # how many measurements in a row were provisional; 0 for a settled one
     confirmed: bool = True  # false for a gain that was kept before gains were confirmed
+    saturation_checked: bool = False  # earlier versions missed it in models of integer operators
     fails_on_empty: tuple[str, ...] = ()  # candidates that raise an error on an input with no element
     pinned: bool = False  # measured with the model pinned to the key's shapes
     workaround: Settings = _NO_SETTINGS  # without it, ORT fails on this model or answers wrongly

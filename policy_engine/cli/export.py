@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -129,6 +129,7 @@ def export(
     An app that is exported with --trust takes only rules that are signed with --key.
 
     The options from --inputs on are for tuned and triton. They are as in `tune`, and there so is --shape.
+    The format model also takes --inputs, to check its answers on them.
     """
     config, registry = read_options(policy=policy), load_registry()
     exporters, vocabulary = registry.exporters(), registry.vocabulary
@@ -144,7 +145,7 @@ def export(
         return
     if not exporter:
         raise PolicyEngineError(f"there is no format {format_name!r}", suggest(name, [*exporters, *FORMATS]))
-    _refuse_options(context, name, tuning)
+    _refuse_options(context, name, tuning.keys() - {"inputs"} if name == "model" else tuning)
     settings = settings or {}
     for unknown in settings.keys() - set(exporter.settings):
         help = suggest(unknown, exporter.settings) if exporter.settings else "it has none, so leave out --set"
@@ -172,7 +173,9 @@ def export(
     @cache
     def ship() -> tuple[str, Facts]:
         path = Path(context.with_resource(TemporaryDirectory()), os.path.basename(str(model)))
-        export_model(str(model), path, shapes, loaded, given and device(), vocabulary)
+        export_model(
+            str(model), path, shapes, loaded, given and device(), vocabulary, tuning["inputs"] or None
+        )
         return str(path), facts_of_model(registry, str(path))
 
     request = Export(
@@ -184,6 +187,8 @@ def export(
         files = {path: keys.sign_for_apps(str(text), key, sequence, reach) for path, text in files.items()}
     if given is not None and not device.cache_info().misses:
         print_warning(f"--facts has no effect on the format {exporter.name}")
+    if out and name in ("gradle", "java") and not trust:
+        _keep_keys(Path(out), files, is_module=name == "gradle")
     if out is None:
         _print(files)
     elif name == "gradle":
@@ -212,6 +217,15 @@ def _print(files: Mapping[str, str | bytes]) -> None:
 def _files_of(model: str | None) -> list[str]:
     weights = inspect_model(model).external_files if model else ()
     return [model, *(str(Path(model).parent / file) for file in weights)] if model else []
+
+
+def _keep_keys(out: Path, files: Iterable[str], is_module: bool) -> None:
+    """Refuse to replace an app's keys with none, after which it would take unsigned rules."""
+    replaced = out.glob("src/main/java/**/*") if is_module else (out / path for path in files)
+    for path in replaced:
+        if path.name == "Rules.java" and path.is_file() and b'KEYS = {"' in path.read_bytes():
+            help = "give --trust again, or delete that file to have the app take unsigned rules"
+            raise PolicyEngineError(f"{path} has keys, which this export would remove", help)
 
 
 def _write_module(files: Mapping[str, str | bytes], out: str) -> None:

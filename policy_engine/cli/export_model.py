@@ -21,6 +21,7 @@ def export_model(
     policy: Policy,
     facts: Facts | None,
     vocabulary: Vocabulary,
+    inputs: Sequence[str] | None,
 ) -> None:
     """The policy's candidates judge each rewrite. Where none has an estimate, builtin:android's do."""
     from policy_engine.review.lint.coverage import headline, misses_limits
@@ -37,7 +38,7 @@ def export_model(
             (entry.estimate, misses_limits(entry, vocabulary)) for entry in estimates(path) if entry.estimate
         ]
 
-    shipment = prepare(model, shapes, vocabulary, judge)
+    shipment = prepare(model, shapes, vocabulary, judge, inputs)
     target.write_bytes(shipment.data)
     if shipment.conversion:
         click.echo(printable(shipment.conversion), err=True)

@@ -71,7 +71,8 @@ def is_due(context: Context, record: Record) -> bool:
         if record.transforms.get(name) != version
     ]
     has_new = bool(new) and context.can_store_models and any(applies(one, context.model.info) for one in new)
-    return lookup.is_due(record, time.time(), has_new)
+    lacks_check = not record.saturation_checked and context.may_saturate
+    return lookup.is_due(record, time.time(), has_new or lacks_check)
 
 
 def _published(context: Context, folder: str) -> list[Record]:

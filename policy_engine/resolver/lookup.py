@@ -63,13 +63,13 @@ def with_published(own: Sequence[Record], published: Iterable[Record]) -> list[R
     return records
 
 
-def is_due(record: Record, now: float, has_new_transforms: bool) -> bool:
+def is_due(record: Record, now: float, has_more_to_try: bool) -> bool:
     """Return whether measuring again may end otherwise."""
     if record.rejected is not None:
         return now >= record.rejected + _REJECTION_LASTS
     if record.setbacks:
         return now >= record.created + wait_after(record.setbacks)
-    return has_new_transforms or (not record.confirmed and now >= record.created + wait_after(1))
+    return has_more_to_try or (not record.confirmed and now >= record.created + wait_after(1))
 
 
 def next_step(record: Record, rank: Rank, *, due: bool, stale: bool, damaged: bool) -> Step:

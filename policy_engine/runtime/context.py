@@ -87,12 +87,20 @@ class Context(NamedTuple):
         vector = sorted(filter(_VECTOR.match, features)) if isinstance(features, frozenset) else []
         return digest(vector) if vector else None
 
+    @property
+    def may_saturate(self) -> bool:
+        """Whether the model's int8 products can overflow here, as they do with AVX2 and no VNNI."""
+        features = self.facts.get("cpu.features")
+        listed = " ".join(features) if isinstance(features, frozenset) else ""
+        return "avx2" in listed and "vnni" not in listed and self.model.info.is_quantized
+
     def record(self, trials: Sequence[Trial] = (), **fields: Any) -> Record:
         """Return a new record for this context."""
         record = Record(self.key, self.model.name, time.time(), tuple(trials), self.workload.rank, **fields)
         return record._replace(
             transforms=self.transforms if record.trials and self.can_store_models else {},
             instructions=self.instructions,
+            saturation_checked=True,
             workaround=self.workaround,
             workaround_reasons=self.workaround_reasons,
             path=self.model.path_to_note(self.store.roots),

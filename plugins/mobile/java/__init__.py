@@ -58,7 +58,7 @@ def export(request: Export) -> dict[str, str]:
     }
     if request.settings.get("format") == "gradle":
         return gradle.module(files, package, request.settings.get("ort", gradle.ORT))
-    return files | {RULES_FILE: text}
+    return files if keys else files | {RULES_FILE: text}  # an app with keys takes no unsigned file
 
 
 def export_rules(request: Export) -> dict[str, str]:

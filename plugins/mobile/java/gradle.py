@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from policy_engine import PolicyEngineError
+from policy_engine.plugin import version_tuple
 
 ORT = "onnxruntime-android:1.24.1"
 _BUILD = """// Written by `ort-policy export`. Export again to change it; do not edit.
@@ -45,6 +46,8 @@ def module(sources: Mapping[str, str], package: str, ort: str) -> dict[str, str]
         raise PolicyEngineError(
             f"{ort!r} is not an ONNX Runtime archive and its version", f"write it like {ORT}"
         )
+    if version_tuple(ort.partition(":")[2]) < (1, 17):
+        raise PolicyEngineError(f"the runtime needs ONNX Runtime 1.17 or later, not {ort}")
     return {
         "build.gradle.kts": _BUILD % (package, ort),
         "consumer-rules.pro": _CONSUMER_RULES,

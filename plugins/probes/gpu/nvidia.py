@@ -16,6 +16,7 @@ from .nvidia_libraries import loaded
 _NVML = "nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1"
 _CARDS = "/proc/driver/nvidia/gpus"
 _SLOW_TO_OPEN = 0.2  # seconds
+_TIME_FOR_CUDA = 3  # seconds, of the five that a probe may take
 _CUDA = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _ASK_FOR_BUS = """
 import ctypes, sys
@@ -153,7 +154,10 @@ def _bus_of(device: int) -> str:
     if getattr(sys, "frozen", False):  # there is no interpreter to start
         return ""
     ask = [sys.executable, "-ISc", _ASK_FOR_BUS, _CUDA, str(device)]
-    return subprocess.run(ask, capture_output=True, text=True, timeout=30).stdout.strip()
+    try:
+        return subprocess.run(ask, capture_output=True, text=True, timeout=_TIME_FOR_CUDA).stdout.strip()
+    except subprocess.TimeoutExpired:
+        return ""
 
 
 def _kernel_uuids(count: int) -> list[str]:

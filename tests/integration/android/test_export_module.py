@@ -55,6 +55,15 @@ def test_another_package_removes_only_what_export_wrote(module):
     assert list(own.parent.iterdir()) == [own]
 
 
+@pytest.mark.parametrize("name", ["gradle", "java"])
+def test_an_export_without_trust_does_not_drop_the_keys(name, tmp_path):
+    _, public = keys.generate(str(tmp_path / "fleet"))
+    export(name, *PACKAGE, "--trust", public, "--out", out := tmp_path / "app")
+    before = contents(out)
+    assert "has keys, which this export would remove" in export(name, *PACKAGE, "--out", out).stderr
+    assert contents(out) == before
+
+
 def test_a_build_script_of_the_users_is_not_overwritten(module):
     (module / "build.gradle.kts").write_text("// mine")
     before = contents(module)
@@ -68,6 +77,7 @@ def test_a_build_script_of_the_users_is_not_overwritten(module):
         (["gradle"], "needs a package with a dot"),
         (["gradle", "--set", 'package=a.b"); exec("x'], "not a Java package"),
         (["gradle", *PACKAGE, "--set", "ort=onnxruntime-android:1${x}"], "not an ONNX Runtime archive"),
+        (["gradle", *PACKAGE, "--set", "ort=onnxruntime-android:1.2"], "1.17 or later"),
         (["java", "--set", "keys=00"], "no setting 'keys'"),
         (["java", "--key", "fleet.key"], "does not take --key"),
         (["java", "--trust", "absent.pub"], "cannot read absent.pub"),

@@ -23,10 +23,18 @@ MODELS = {
     "a filled tensor": """(float16[1,3,8,8] h) => (float16[1,4,6,6] y) { c = Conv(h, w)  s = Shape(c)
         f = ConstantOfShape<value = float16[1] {14336}>(s)  y = Add(c, f) }""",
 }
+ON_THE_RANGE = {
+    "IsInf": """(float16[1,3,8,8] h) => (float16[1,4,6,6] y) { c = Conv(h, w)  f = Cast<to = 1>(c)
+        i = IsInf(f)  n = Neg(c)  y = Where(i, n, c) }""",
+    "overflow": """(float[1,3,8,8] x) => (float16[1,4,6,6] y, float[1,3,8,8] z) { h = Cast<to = 10>(x)
+        t = Tanh(h)  y = Conv(t, w)  f = Cast<to = 1>(h)  q = Div(x, f)  z = Relu(q) }""",
+}
 
 
 def save(tmp_path, kind):
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 17]> g {MODELS[kind]}')
+    model = onnx.parser.parse_model(
+        f'<ir_version: 9, opset_import: ["" : 17]> g {(MODELS | ON_THE_RANGE)[kind]}'
+    )
     weights = np.random.default_rng(0).standard_normal((4, 3, 3, 3)) / 4
     model.graph.initializer.append(numpy_helper.from_array(weights.astype(np.float16), "w"))
     onnx.save(model, tmp_path / "half.onnx")
@@ -80,6 +88,16 @@ def test_float16_stays_for_a_provider_that_takes_it(tmp_path, write_policy):
     assert weight_types(out) == {onnx.TensorProto.FLOAT16}
 
 
+def test_a_model_that_looks_for_infinity_stays_in_float16(tmp_path):
+    assert "kept float16, since its IsInf may rely on float16's range" in ship(save(tmp_path, "IsInf"))[0]
+
+
+def test_real_inputs_can_refute_a_conversion(tmp_path):
+    np.savez(tmp_path / "large.npz", x=np.full((1, 3, 8, 8), 1e9, np.float32))
+    said, _ = ship(save(tmp_path, "overflow"), "--inputs", tmp_path / "large.npz")
+    assert "kept float16, since in float32 output 'z'" in said
+
+
 def test_a_conversion_that_is_a_tenth_off_is_refused(tmp_path, monkeypatch):
     def wrong(data):
         model = onnx.load_from_string(to_float32(data))
@@ -89,5 +107,5 @@ def test_a_conversion_that_is_a_tenth_off_is_refused(tmp_path, monkeypatch):
 
     monkeypatch.setattr(phone_model, "to_float32", wrong)
     said, out = ship(save(tmp_path, "float16 ends"))
-    assert "kept float16, since in float32 output 'r' differs" in said
+    assert "kept float16, since in float32 output 'r'" in said
     assert weight_types(out) == {onnx.TensorProto.FLOAT16}

@@ -21,9 +21,9 @@ COMMANDS = Path(sys.executable).parent
 # What the pages call `feed`, and a check for the plugins that they show in part.
 BEFORE_PYTHON = "import glob, numpy; feed = dict(*map(numpy.load, glob.glob('feed.npz')))\n"
 AFTER_PLUGIN = "import policy_engine.testing as kit, {0}; kit.check_plugin({0})"
-# What a timing decides.
+# What a timing or a machine decides. Small whole numbers, such as counts, have to match.
 TIMED_LINES = re.compile(r"\s*(rewrites|layers|in float|settings):")
-TIMED_WORDS = re.compile(r", rewritten|█|\b(ms|µs|s)\b|[\d.,]*\d|\S*/")
+TIMED_WORDS = re.compile(r"█|[\d.,]+ (ms|µs|s|min)\b|\d+[.,:e-][\d.,:e-]*\d|\d{4,}|\S*/")
 
 
 class Block(NamedTuple):
@@ -100,7 +100,7 @@ def _steps(block):
     if block.file:
         yield f"printf %s {shlex.quote(block.text)} > {block.file}", ""
     elif block.language == "sh":
-        yield block.text.rstrip(), ""
+        yield block.text.rstrip().replace(" && ", "\n"), ""  # or a failure on its left would pass
     elif block.language == "console":
         yield from re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", block.text, re.M)
     elif block.language == "python" and "@hookimpl" in block.text:

@@ -42,7 +42,7 @@ Promoted r2 to every host: it passed every step.
 6 {"release": "r2", "candidate": "lean", "source": "cache"}
 No service was restarted.
 Withdrew r6: rk3588: it is slower: model takes 14.59 times as long on real traffic.
-Withdrew r8: rk3588: 3 of 3 canaries refuse it (--health exited with 1), against 0 of 3 stable.
+Withdrew r8: rk3588: ... canaries refuse it (--health exited with 1), against 0 of 3 stable.
 error: r8 was undone, and r2 is in force again: --health exited with 1
 6 {"release": "r2", "candidate": "lean", "source": "cache"}
 """
@@ -83,23 +83,26 @@ def test_every_page_with_blocks_is_followed():
     assert unfollowed == ["architecture.md"]  # whose one block is a picture
 
 
-@pytest.mark.parametrize(
-    ("shown", "lacking"),
-    [
-        ("took 31 ms\n", []),
-        ("t... 2\n", []),
-        ("done\ntook 3 ms\n", ["took 3 ms"]),
-        ("took\ngone\n", ["gone"]),
-    ],
-)
-def test_shown_output_is_matched_in_order_and_without_its_figures(shown, lacking):
-    assert not_printed(shown, "took 2.5 ms\ndone\n") == lacking
+@pytest.mark.parametrize("shown", ["took 31 ms\n", "t...\n3 of 3 done\n"])
+def test_shown_output_may_differ_in_its_times(shown):
+    assert not_printed(shown, "took 2.5 ms\n3 of 3 done\n") == []
+
+
+@pytest.mark.parametrize("shown", ["0 of 3 done\n", "3 of 3 done\ntook 3 ms\n", "gone\n"])
+def test_other_counts_words_or_order_are_noticed(shown):
+    assert not_printed(shown, "took 2.5 ms\n3 of 3 done\n") == [shown.splitlines()[-1]]
+
+
+@pytest.mark.parametrize("block", ["sh\nfalse && true", "console\n$ sh -c 'exit 2'\n$ echo $?\n1"])
+def test_a_page_with_a_failing_command_fails(tmp_path, block):
+    (tmp_path / "page.md").write_text(f"```{block}\n```\n")
+    with pytest.raises(AssertionError):
+        follow(tmp_path / "page.md", tmp_path)
 
 
 @pytest.mark.external
-@pytest.mark.long
 def test_readme(work):
-    shutil.copy(testbed.fetch("ocr_rec"), work / "model.onnx")
+    shutil.copy(testbed.fetch("ocr_cls"), work / "model.onnx")
     follow(ROOT / "README.md", work)
 
 

@@ -50,6 +50,13 @@ def test_a_new_rewrite_that_does_not_fit_the_model_starts_no_trial(start, monkey
     assert start().decision.source == "cache"
 
 
+@pytest.mark.parametrize(("may_saturate", "source"), [(True, "measured"), (False, "cache")])
+def test_a_record_that_missed_the_check_for_saturation_is_due(start, monkeypatch, may_saturate, source):
+    amend(start(), saturation_checked=False)
+    monkeypatch.setattr("policy_engine.runtime.context.Context.may_saturate", may_saturate)
+    assert [start().decision.source for _ in range(2)] == [source, "cache"]
+
+
 def test_a_repaired_rewrite_is_measured_again(start, monkeypatch):
     start()
     raise_version(monkeypatch, "lighten")

@@ -118,6 +118,13 @@ def test_the_products_of_integer_operators_do_not_saturate(tmp_path, policy_of):
     assert set(session.run(None, feed)[0].flat) == {128 * 255 * 127}
 
 
+def test_saturation_is_corrected_where_the_optimizer_changes_nothing(tmp_path, policy_of, monkeypatch):
+    monkeypatch.setattr("policy_engine.tuning.reference._saturates", lambda *_: True)  # as without VNNI
+    model = models.from_text(tmp_path / "m.onnx", "g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    with pytest.warns(PolicyEngineWarning, match="x64quantprecision is on"):
+        Engine(policy_of(["cpu"]), workers=1024).decide(model)
+
+
 def test_a_model_that_amplifies_rounding_keeps_its_baseline(tmp_path, policy_of):
     graph = """g (float[1,4,8,8] x) => (float[1,4,8,8] y) {
         mixed = Conv(x, w)  scaled = Mul(mixed, k)  y = Sin(scaled) }"""

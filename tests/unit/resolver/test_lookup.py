@@ -45,33 +45,33 @@ def record(rank, status="chosen", created=0, setbacks=0, **parts):
     ],
 )
 def test_the_next_step_after_ten_minutes(held, rank, trouble, step):
-    due = is_due(held, 600, has_new_transforms=False)
+    due = is_due(held, 600, has_more_to_try=False)
     assert next_step(held, rank, due=due, stale=trouble == "stale", damaged=trouble == "damaged") is step
 
 
 def test_a_settled_record_never_comes_due():
-    assert not is_due(record(REAL), 1000 * DAY, has_new_transforms=False)
+    assert not is_due(record(REAL), 1000 * DAY, has_more_to_try=False)
 
 
 def test_a_new_rewrite_makes_a_record_due():
-    assert is_due(record(REAL), 0, has_new_transforms=True)
+    assert is_due(record(REAL), 0, has_more_to_try=True)
 
 
 def test_a_gain_that_was_never_confirmed_makes_a_record_due():
-    assert is_due(record(REAL)._replace(confirmed=False), 300, has_new_transforms=False)
+    assert is_due(record(REAL)._replace(confirmed=False), 300, has_more_to_try=False)
 
 
 @pytest.mark.parametrize(("setbacks", "wait"), [(1, 300), (2, 1200), (3, 4800), (1000, DAY)])
 def test_a_provisional_record_waits_longer_after_each_setback(setbacks, wait):
     held = record(REAL, created=50, setbacks=setbacks)
-    assert not is_due(held, 49 + wait, has_new_transforms=True)
-    assert is_due(held, 50 + wait, has_new_transforms=False)
+    assert not is_due(held, 49 + wait, has_more_to_try=True)
+    assert is_due(held, 50 + wait, has_more_to_try=False)
 
 
 def test_a_rejected_record_comes_due_a_day_after_its_rejection():
     held = record(REAL)._replace(rejected=50)
-    assert not is_due(held, 49 + DAY, has_new_transforms=True)
-    assert is_due(held, 50 + DAY, has_new_transforms=False)
+    assert not is_due(held, 49 + DAY, has_more_to_try=True)
+    assert is_due(held, 50 + DAY, has_more_to_try=False)
 
 
 def test_an_amended_record_replaces_its_earlier_copy():
