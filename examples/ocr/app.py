@@ -18,5 +18,5 @@ for _ in range(5):
     lines = [text for _, text, _ in ocr(page)[0]]
     seconds.append(time.perf_counter() - started)
 
-print(f"Read {len(lines)} lines, from {lines[0]!r} on.")
+print(f"Read {len(lines)} lines. The first is {lines[0]!r}.")
 print(f"A page takes {1000 * min(seconds):.0f} ms.")

@@ -87,7 +87,9 @@ FACTS = (
         aliases=spellings.CHIP_ALIASES,
         form=spellings.CHIP_FORM,
     ),
-    Fact("board.model", "text", "the board's name in its device tree"),
+    Fact(
+        "board.model", "text", "its device tree's whole name for it, such as Raspberry Pi 4 Model B Rev 1.4"
+    ),
 )
 
 

@@ -19,6 +19,11 @@ from policy_engine.types.trial import Trial, winner_of
 
 FORMAT = 2
 FOLDER = "decisions"
+_PLAIN_NAMES = {  # of parts of a key
+    "weights": "each sample's share of the traffic",
+    "plan": "the policy's candidates or limits",
+    "overrides": "the program's own SessionOptions",
+}
 _LONGEST_CHANGE = 300  # characters; the shapes of many samples would fill a screen
 _FIRST_WAIT = 300.0
 _LONGEST_WAIT = 86400.0
@@ -256,8 +261,8 @@ class Records:
 
 
 def _change(name: str, old: object, new: object) -> str:
-    if name == "weights":  # which would read as the model's
-        return "the samples' weights"
+    if name in _PLAIN_NAMES:
+        return _PLAIN_NAMES[name]
     opaque = any(isinstance(value, str) and len(value) == 32 and value.isalnum() for value in (old, new))
     return name if opaque or len(f"{old}{new}") > _LONGEST_CHANGE else f"{name} ({old} to {new})"
 

@@ -41,9 +41,9 @@ def show_decision(decision: "Decision", *more_notes: str) -> None:
 
 
 def gains_nothing(decision: "Decision") -> bool:
-    """Return whether it was measured, and its winner is no better than plain ORT."""
+    """Return whether it was measured to the end, and its winner is no better than plain ORT."""
     winner = winner_of(decision.trials)
-    return bool(winner and winner.cost and winner.cost >= 1)
+    return bool(winner and winner.cost and winner.cost >= 1) and not decision.provisional
 
 
 def headline(decision: "Decision") -> Text:

@@ -128,7 +128,7 @@ def export(
 
     An app that is exported with --trust takes only rules that are signed with --key.
 
-    The options from --inputs on are for tuned and triton. They are as in `tune`, and there so is --shape.
+    The options from --inputs on are for tuned and triton. They and --shape work as in `tune` there.
     The format model also takes --inputs, to check its answers on them.
     """
     config, registry = read_options(policy=policy), load_registry()

@@ -10,7 +10,7 @@ from policy_engine.review.cases import xml_text
 from policy_engine.wording import Data, format_duration, format_size
 
 CHECKS = ("answers", "latency")
-HEADLINES = {PASSED: "The change may ship", FAILED: "The change may not ship", INCONCLUSIVE: "Cannot tell"}
+HEADLINES = {PASSED: "The change may ship", FAILED: "The change must not ship", INCONCLUSIVE: "Cannot tell"}
 MARKDOWN_MARK = "<!-- ort-policy compare -->"
 JUNIT_MARK = '<testsuites name="ort-policy compare"'
 _ROWS: tuple[tuple[str, str, Callable[[Any], str]], ...] = (

@@ -154,7 +154,13 @@ def _list_samples(given: Any) -> list[Any]:
         elif names := sorted(name for name in os.listdir(sample) if re.fullmatch(r"[^.].*\.npz", name, re.I)):
             samples += [os.path.join(sample, name) for name in names]
         else:
-            raise ModelError(f"the folder {sample} has no .npz file", "save each sample with numpy.savez")
+            import glob
+
+            inner = sorted({os.path.dirname(path) for path in glob.glob("*/*.npz", root_dir=sample)})
+            repair = (
+                f"name one of its folders: {', '.join(inner)}" if inner else "use numpy.savez for each sample"
+            )
+            raise ModelError(f"the folder {sample} has no .npz file", repair)
     return samples
 
 

@@ -244,7 +244,7 @@ class ModelBuilder:
             elif not error.is_out_of_memory:
                 self._broken.add(name)
             raise
-        log.debug(f"{name} made {matches} changes" if matches else f"{name} found nothing to change")
+        log.debug(f"{name} matched {matches:d} times" if matches else f"{name} found nothing to change")
         return matches
 
     def _save(self, worker: Worker, base: Model, applied: list[str]) -> _Built:

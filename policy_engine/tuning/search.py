@@ -334,7 +334,7 @@ class Search:
         if cost is not None and cost <= LARGE_INPUT_LOSS * max(1, step.trial.cost or 1):
             return False
         found = f"it costs {cost:.2f} times as much as plain ORT" if cost else outcome.trial.reason
-        self.notes.append(f"{name} gains by {step.label} on these inputs, but on a larger one {found}.")
+        self.notes.append(f"{name} does without {step.label}: it gains here, but on a larger input {found}.")
         return True
 
     def _baseline_passes(self) -> bool:

@@ -4,6 +4,8 @@ import json
 import shutil
 import subprocess
 import sys
+import tomllib
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -38,6 +40,18 @@ def git_url(source):
         "git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "test", cwd=source
     )
     return f"git+{source.as_uri()}"
+
+
+def test_the_wheel_has_every_file_of_the_source(source):
+    folders = tomllib.loads((source / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"]
+    wanted = {
+        f"{package}/{file.relative_to(source / folder).as_posix()}"
+        for package, folder in folders.items()
+        for file in (source / folder).rglob("*.*")
+    }
+    run(sys.executable, "-m", "build", cwd=source)
+    with zipfile.ZipFile(next((source / "dist").glob("*.whl"))) as wheel:
+        assert wanted - set(wheel.namelist()) == set()
 
 
 @pytest.mark.parametrize("publish", [built_wheel, pytest.param(git_url, marks=pytest.mark.long)])

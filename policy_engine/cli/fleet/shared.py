@@ -62,7 +62,9 @@ def time_option(name: str, default: str, help: str) -> Callable[[Any], Any]:
     def parse(_: click.Context, __: click.Parameter, written: str) -> float:
         found = re.fullmatch(r"([0-9]{1,5}(?:\.[0-9]+)?) *([smhd])", written.lower())
         if not found or not float(found[1]):
-            raise click.BadParameter(f"{written!r} is not a time with its unit, such as 30s, 12h or 7d")
+            raise click.BadParameter(
+                f"{written!r} is not a time above zero with its unit, such as 30s, 12h or 7d"
+            )
         return float(found[1]) * _SECONDS[found[2]]
 
     return click.option(name, default=default, metavar="TIME", callback=parse, show_default=True, help=help)

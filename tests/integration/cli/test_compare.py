@@ -55,7 +55,7 @@ def test_a_slower_model_fails_in_every_format(tmp_path):
     result = cli(
         "compare", "old.onnx", "slow.onnx", "--inputs", "samples", "--junit", "j.xml", "--markdown", "c.md"
     )
-    assert (result.exit_code, result.stdout.splitlines()[0]) == (1, "The change may not ship")
+    assert (result.exit_code, result.stdout.splitlines()[0]) == (1, "The change must not ship")
     assert [case.get("name") for case in ElementTree.parse("j.xml").findall(".//testcase[failure]")] == [
         "latency"
     ]

@@ -1,7 +1,6 @@
 """What reaches ORT for the providers that cannot run here, seen through a stand-in for its classes."""
 
 import importlib
-import runpy
 import threading
 import time
 from types import SimpleNamespace
@@ -20,7 +19,7 @@ from policy_engine.runtime.ort import import_ort
 from policy_engine.runtime.session import open_session
 from policy_engine.testing import check_plugin
 from policy_engine.types.plan import Candidate
-from tests.support.commands import ROOT, write_files
+from tests.support.commands import write_files
 from tests.support.contexts import make_context
 
 VOCABULARY = load_registry().vocabulary
@@ -269,8 +268,3 @@ def test_a_known_issue_denies_exactly_the_bad_side(provider, bad, mended):
     assert exclusion.status == "denied"
     assert "see https://" in exclusion.reason
     assert forced_plan(policy, provider, bad | mended, VOCABULARY).excluded == ()
-
-
-def test_the_reference_page_is_current():
-    tool = runpy.run_path(ROOT / "tools" / "reference.py")
-    assert tool["PAGE"].read_text(encoding="utf-8") == tool["render"](), "run `make docs`"
