@@ -23,7 +23,7 @@ BEFORE_PYTHON = "import glob, numpy; feed = dict(*map(numpy.load, glob.glob('fee
 AFTER_PLUGIN = "import policy_engine.testing as kit, {0}; kit.check_plugin({0})"
 # What a timing or a machine decides. Small whole numbers, such as counts, have to match.
 TIMED_LINES = re.compile(r"\s*(rewrites|layers|in float|settings):")
-TIMED_WORDS = re.compile(r"█|[\d.,]+ (ms|µs|s|min)\b|\d+[.,:e-][\d.,:e-]*\d|\d{4,}|\S*/")
+TIMED_WORDS = re.compile(r"█|[\d.,]+ (?:ms|µs|s|min)\b|\d+[.,:e-][\d.,:e-]*\d|\d{4,}|\S*/")
 
 
 class Block(NamedTuple):
@@ -77,9 +77,9 @@ def not_printed(shown, output):
     """The lines that the output lacks, in that order, apart from figures and folders. `...` is any text."""
     if re.fullmatch(r"\d+\n", shown):  # an exit status
         return [] if shown == output else [shown]
-    printed = iter(map(_without_figures, output.splitlines()))
+    printed = ("".join(_around_figures(line)) for line in output.splitlines())
     lines = [line for line in shown.splitlines() if line not in ("", "...") and not TIMED_LINES.match(line)]
-    patterns = [".*".join(re.escape(_without_figures(part)) for part in line.split("...")) for line in lines]
+    patterns = [".*".join(map(_pattern, line.split("..."))) for line in lines]
     return [
         line
         for line, pattern in zip(lines, patterns, strict=True)
@@ -87,8 +87,13 @@ def not_printed(shown, output):
     ]
 
 
-def _without_figures(line):
-    return " ".join(TIMED_WORDS.sub("", line).split())
+def _around_figures(line):
+    return ["".join(piece.split()) for piece in TIMED_WORDS.split(line)]
+
+
+def _pattern(shown):
+    """Where the page shows a figure, the output may have a small whole number."""
+    return r"\d*".join(map(re.escape, _around_figures(shown)))
 
 
 def _may_fail(steps, index):

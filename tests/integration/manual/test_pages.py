@@ -50,8 +50,9 @@ error: r8 was undone, and r2 is in force again: --health exited with 1
 
 @pytest.fixture
 def work(tmp_path, install_plugin):
-    """An empty folder, on a machine that counts as idle, which the pages ask for."""
-    install_plugin("calm_plugin", "from policy_engine.tuning import stats; stats._DISTURBED = 2")
+    """An empty folder, on a machine that counts as idle and has only the extra `cpu`, as the pages ask."""
+    packages = install_plugin("calm_plugin", "from policy_engine.tuning import stats; stats._DISTURBED = 2")
+    write_files(packages, {"onnxruntime_ep_openvino-0.dist-info/METADATA": "Version:\n"})  # hides that wheel
     (folder := tmp_path / "work").mkdir()
     return folder
 
@@ -83,7 +84,7 @@ def test_every_page_with_blocks_is_followed():
     assert unfollowed == ["architecture.md"]  # whose one block is a picture
 
 
-@pytest.mark.parametrize("shown", ["took 31 ms\n", "t...\n3 of 3 done\n"])
+@pytest.mark.parametrize("shown", ["took 31 ms\n", "t...\n3 of 3 done\n", "4021 of 3 done\n"])
 def test_shown_output_may_differ_in_its_times(shown):
     assert not_printed(shown, "took 2.5 ms\n3 of 3 done\n") == []
 
