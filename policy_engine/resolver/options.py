@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from policy_engine.errors import PolicyEngineError
 from policy_engine.policy.values import label_fact, trim
+from policy_engine.runtime.settings import THREADS_VARIABLE
 
 DEFAULT_CACHE_SIZE = 10 * 2**30
 PathArgument = str | os.PathLike[str]
 LEARNING = "_ORT_POLICY_LEARN"  # the variable that names the folder in which `learn` collects sessions
-_THREADS = "ORT_INTRA_OP_NUM_THREADS"
 _BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
 )
@@ -56,7 +56,9 @@ def read_options(
         force=_variable("_FORCE") or None,
         cache_size=_cache_size(),
         store_bytes=_switch("_STORE_BYTES"),
-        most_threads=int(limit) if (limit := os.environ.get(_THREADS, "").strip()).isdecimal() else None,
+        most_threads=int(limit)
+        if (limit := os.environ.get(THREADS_VARIABLE, "").strip()).isdecimal()
+        else None,
     )
 
 

@@ -17,7 +17,7 @@ from policy_engine.model.workload import Workload
 from policy_engine.registry.guard import run_guarded
 from policy_engine.registry.plugins import PLUGIN_TIME_LIMIT, load_registry
 from policy_engine.runtime.options import SessionSpec
-from policy_engine.runtime.settings import layer, overlaps, without
+from policy_engine.runtime.settings import THREADS, layer, overlaps, without
 from policy_engine.types import declarations
 from policy_engine.types.config import Config, TransformVersion
 from policy_engine.types.declarations import Facts, Provider, Quantizer, Rewrite, Settings, Target, Transform
@@ -201,7 +201,8 @@ class Context(NamedTuple):
 
     def spec_with(self, candidate: Candidate, chosen: Settings) -> SessionSpec:
         """Return a candidate's spec. What the policy and the application set wins over what was chosen."""
-        settings = layer(chosen, self._fixed(candidate))
+        fixed, cores = self._fixed(candidate), self.facts.get("cpu.cores")
+        settings = layer(chosen, fixed)
         followers = (
             follower._replace(options={**self._defaults(follower).options, **follower.options})
             for follower in candidate.then
@@ -209,7 +210,8 @@ class Context(NamedTuple):
         completed = candidate._replace(
             options=settings.options, session=settings.session, config=settings.config, then=tuple(followers)
         )
-        return SessionSpec(completed, self.device, self.custom_ops, self.pin)
+        default_threads = cores if isinstance(cores, int) and THREADS not in fixed.session else None
+        return SessionSpec(completed, self.device, self.custom_ops, self.pin, default_threads)
 
     def _fixed(self, candidate: Candidate) -> Settings:
         own = Settings(options=candidate.options, session=candidate.session, config=candidate.config)

@@ -2,6 +2,8 @@
 
 import contextlib
 import importlib
+import os
+import sys
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +13,7 @@ from policy_engine.model.pin import Pin
 from policy_engine.policy.values import version_tuple
 from policy_engine.registry.installed import installed_version
 from policy_engine.runtime.ort import built_in_providers, import_ort
+from policy_engine.runtime.settings import NO_SPINNING, THREADS, THREADS_VARIABLE
 from policy_engine.types.declarations import CPU, Provider, Scalar
 from policy_engine.types.plan import Candidate
 
@@ -49,6 +52,7 @@ class SessionSpec(NamedTuple):
     device: int = 0
     custom_ops: tuple[str, ...] = ()
     pin: Pin | None = None
+    default_threads: int | None = None  # ORT's own count here, unless the policy or the caller set one
 
     def adding(self, **sections: Mapping[str, Scalar]) -> "SessionSpec":
         """With more `options`, `session` or `config` entries."""
@@ -71,6 +75,8 @@ def session_options(spec: SessionSpec, providers: Mapping[str, Provider]) -> Any
             enum, members = _ENUMS[name]
             value = getattr(getattr(ort, enum), members.get(str(value), str(value).upper()))
         setattr(options, name, value)
+    if _leaves_threads_to_ort(spec):
+        options.intra_op_num_threads = 0
     # Before the providers, some of which read the config as they are added.
     for key, text in spec.candidate.config.items():
         options.add_session_config_entry(key, text)
@@ -86,6 +92,20 @@ def session_options(spec: SessionSpec, providers: Mapping[str, Provider]) -> Any
         _check_session(providers[link.provider], spec.candidate)
         _attach(options, providers[link.provider], link, spec.device)
     return options
+
+
+def _leaves_threads_to_ort(spec: SessionSpec) -> bool:
+    """Return whether ORT should count the threads itself, since only then does it give each its own core.
+
+    Without that, Linux wakes a thread that does not spin on its caller's core, where it gains nothing.
+    ORT ignores the process's affinity, so the process must have every CPU.
+    """
+    count, config = spec.candidate.session.get(THREADS, 1), spec.candidate.config
+    if count == 1 or count != spec.default_threads or not NO_SPINNING.items() <= config.items():
+        return False
+    if THREADS_VARIABLE in os.environ or "session.intra_op_thread_affinities" in config:
+        return False
+    return sys.platform == "linux" and os.sched_getaffinity(0) == set(range(os.cpu_count() or 0))
 
 
 def providers_argument(spec: SessionSpec, providers: Mapping[str, Provider]) -> list[Any]:

@@ -9,6 +9,7 @@ from policy_engine.types.plan import BASELINE, Candidate
 
 LEVEL = "graph_optimization_level"
 THREADS = "intra_op_num_threads"
+THREADS_VARIABLE = "ORT_INTRA_OP_NUM_THREADS"  # ORT reads it where no count is set
 BUFFER_REUSE = "enable_mem_reuse"
 DISABLED_PASSES = "optimization.disable_specified_optimizers"
 EXACT_INT8 = "session.x64quantprecision"
