@@ -18,7 +18,9 @@ def select(policy_of, model, overrides=None, **candidate):
     context = selection.context
     context = context._replace(threads=CORES, facts={**context.facts, "cpu.cores": CORES})
     is_set = THREADS in {**candidate.get("session", {}), **(overrides or {}).get("session", {})}
-    spec = selection.spec if is_set else selection.spec.adding(session={THREADS: CORES})
+    spec = selection.spec
+    if not is_set:
+        spec = spec.adding(session={THREADS: CORES})._replace(default_threads=CORES)
     return selection._replace(context=context, spec=spec)
 
 
