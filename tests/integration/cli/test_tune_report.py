@@ -66,11 +66,11 @@ def test_learn_without_a_gain_points_to_profile_and_can_demand_a_settled_decisio
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     code = f"""import numpy, onnxruntime
 onnxruntime.InferenceSession({str(conv_model)!r}).run(None, {{"x": numpy.ones((1, 3, 32, 32), "f")}})"""
-    policy = policy_of(["cpu", "dead"], {"dead": {"on_open": "abort"}})
-    done = command(
-        "learn", "--policy", policy, *ONE_THREAD, "--require-settled", "--", sys.executable, "-c", code
-    )
-    assert "ort-policy profile" in done.stdout
+    rest = *ONE_THREAD, "--require-settled", "--", sys.executable, "-c", code
+    assert "ort-policy profile" in command("learn", "--policy", policy_of(["cpu"]), *rest).stdout
+
+    done = command("learn", "--policy", policy_of(["cpu", "dead"], {"dead": {"on_open": "abort"}}), *rest)
+    assert "ort-policy profile" not in done.stdout  # `dead` may yet win
     assert (done.returncode, "is provisional: dead is crashed" in done.stderr) == (1, True)
 
 

@@ -178,7 +178,8 @@ def test_learn_tunes_a_deleted_model_of_a_forked_child_for_run_and_tune(model, p
     assert "enable_cpu_mem_arena=False" in learned["tune_command"]
     tuned = cli(*learned["tune_command"][1:], "--cached-only", "--json")
     assert json.loads(tuned.stdout)["model"] == "m"
-    assert "weights" in tuned.stdout and "overrides" not in tuned.stdout  # all that its key lacks
+    assert "share of the traffic" in tuned.stdout  # all that its key lacks
+    assert "own SessionOptions" not in tuned.stdout
 
 
 @pytest.mark.slow
