@@ -61,7 +61,8 @@ def test_the_float32_model_answers_the_same_feed_alike(tmp_path, kind):
     feed = {value.name: given[value.name] for value in before.get_inputs()}
     names = [value.name for value in before.get_outputs()]
     for got, wanted in zip(after.run(names, feed), before.run(names, feed), strict=True):
-        np.testing.assert_allclose(got, wanted, atol=5e-3, strict=True)
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+        np.testing.assert_allclose(got, wanted, atol=5e-3)
 
 
 def test_the_coverage_is_shown_before_and_after(tmp_path):
