@@ -1,6 +1,6 @@
 """How a session shares its cores with other workers of its model, and with its own program. Pure.
 
-Threads that do not spin are safe at any load. A share of the threads serves more requests when all workers
+Threads that do not spin cost little at any load. A share of the threads serves more requests when all workers
 are busy, and answers more slowly when they are not.
 """
 

@@ -44,6 +44,7 @@ def read_options(
     _check_type("policy", policy, (str, os.PathLike), "a path")
     _check_type("labels", labels, (Mapping,), "a dict")
     _check_type("cached_only", cached_only, (int,), "True or False")
+    most_threads = os.environ.get(THREADS_VARIABLE, "").strip()
     return Options(
         policy=os.fspath(
             policy if policy is not None else _variable("") or default_policy or "builtin:default"
@@ -56,9 +57,7 @@ def read_options(
         force=_variable("_FORCE") or None,
         cache_size=_cache_size(),
         store_bytes=_switch("_STORE_BYTES"),
-        most_threads=int(limit)
-        if (limit := os.environ.get(THREADS_VARIABLE, "").strip()).isdecimal()
-        else None,
+        most_threads=int(most_threads) if most_threads.isdecimal() else None,
     )
 
 
